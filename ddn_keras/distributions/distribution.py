@@ -1,0 +1,298 @@
+"""What every model predicts: one distribution for each row, answering in NumPy and in the target's units."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from keras import tree
+from numpy.typing import ArrayLike
+from scipy.special import logit
+
+from ddn_keras.distributions import region
+from ddn_keras.distributions.joint import NUM_NODES
+from ddn_keras.distributions.region import IntervalRegion, Region
+from ddn_keras.distributions.runner import Runner
+from ddn_keras.distributions.support import Scaling
+from ddn_keras.distributions.univariate import Cells, Tensor, mass_between
+
+MAX_RESULT_SIZE = 2**28  # numbers: 2 GiB
+BLOCK_ROWS = 2048  # rows whose quadrature nodes are held at once
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Distribution:
+    """The predicted distributions of `n` rows. It slices like an array, and never changes.
+
+    With one target, `y` is a scalar or one value a row, as `(n,)` or `(n, 1)`. With `d` targets it is
+    `(n, d)` or `(d,)`, and what is defined for one target only is reached through `marginal`.
+    """
+
+    _runner: Runner
+    _state: list[Tensor]
+    _rows: Any
+    _scalings: Sequence[Scaling]
+    target_names: Sequence[str] | None = None
+    _target: int | None = None  # which marginal of a joint family this is
+
+    @property
+    def num_targets(self) -> int:
+        return len(self._scalings)
+
+    def __len__(self) -> int:
+        return len(tree.flatten(self._rows)[0])
+
+    def __getitem__(self, index: Any) -> "Distribution":
+        index = index if isinstance(index, slice) else np.atleast_1d(index)
+        result = replace(self, _rows=tree.map_structure(lambda rows: rows[index], self._rows))
+        if len(result) == 0:
+            raise IndexError("The selection holds no rows.")
+        return result
+
+    def __repr__(self) -> str:
+        return f"<Distribution of {self.num_targets} target(s) for {len(self)} row(s)>"
+
+    def marginal(self, target: int | str) -> "Distribution":
+        """The distribution of one target, by index or name."""
+        names = list(self.target_names or [])
+        index = names.index(target) if isinstance(target, str) and target in names else target
+        if isinstance(index, str) or not -self.num_targets <= index < self.num_targets:
+            raise ValueError(f"No target {target!r}. The targets are {names or list(range(self.num_targets))}.")
+        if self.num_targets == 1:
+            return self
+        index %= self.num_targets
+        return replace(self, _scalings=[self._scalings[index]], target_names=names[index : index + 1], _target=index)
+
+    def log_prob(self, y: ArrayLike) -> np.ndarray:
+        """The log-density at `y`, `(n,)`. At a count or a point mass, the log-probability."""
+        return self._log_prob(self._each_row(y))[:, 0]
+
+    def pdf(self, y: ArrayLike) -> np.ndarray:
+        return np.exp(self.log_prob(y))
+
+    def pdf_grid(self, grid: ArrayLike) -> np.ndarray:
+        """Every row's density at each of `g` points, `(n, g)`. `grid` is `(g,)`, or `(g, d)`."""
+        return np.exp(self._log_prob(self._grid(grid)))
+
+    def pmf(self, y: ArrayLike) -> np.ndarray:
+        """The probability of exactly `y`, `(n,)`. It is zero wherever the target is continuous."""
+        scaling, points = self._scaling("pmf"), self._each_row(y)
+        log_height = self._ask("log_prob", self._to_scaled(points))[:, 0]
+        return np.minimum(np.exp(log_height, dtype=float) * scaling.mass_width(points[:, 0, 0]), 1.0)
+
+    def cdf(self, y: ArrayLike) -> np.ndarray:
+        """`P(Y <= y)`, `(n,)`."""
+        return self._tails("cdf", y)[0]
+
+    def sf(self, y: ArrayLike) -> np.ndarray:
+        """`P(Y > y)`, `(n,)`. Unlike `1 - cdf(y)`, it is accurate far into the tail."""
+        return self._tails("sf", y)[1]
+
+    def cdf_grid(self, grid: ArrayLike) -> np.ndarray:
+        """Every row's CDF at each of `g` points, `(n, g)`."""
+        self._scaling("cdf_grid")
+        return self._ask("tails", self._to_scaled(self._grid(grid)))[0].astype(float)
+
+    def prob(self, low: ArrayLike | None = None, high: ArrayLike | None = None) -> np.ndarray:
+        """`P(low <= Y <= high)`, `(n,)`. An end that is left out is open."""
+        self._scaling("prob")
+        start = self._each_row(-np.inf if low is None else low)[:, 0, 0]
+        end = self._each_row(np.inf if high is None else high)[:, 0, 0]
+        if np.any(start > end):
+            raise ValueError("`low` must not exceed `high`.")
+        between = np.asarray(mass_between(self._tails("prob", start), self._tails("prob", end)))
+        return np.minimum(between + self.pmf(start), 1.0)
+
+    def quantile(self, levels: ArrayLike) -> np.ndarray:
+        """`(n, len(levels))`, or `(n,)` for a scalar level."""
+        scaling, wanted = self._scaling("quantile"), np.asarray(levels, float)
+        if wanted.ndim > 1 or wanted.size == 0 or not np.all((wanted >= 0) & (wanted <= 1)):
+            raise ValueError(f"`levels` must be a number or a list of numbers from 0 to 1. Received: {levels}.")
+        distinct, position = np.unique(wanted, return_inverse=True)
+        scaled = self._ask("invert", np.clip(logit(distinct), -80, 80).astype("float32")[None])
+        result = scaling.to_raw(np.maximum.accumulate(scaled, axis=1))  # rounding must not make them cross
+        result[:, distinct == 0], result[:, distinct == 1] = scaling.support.limits
+        return result[:, position]
+
+    def interval(self, coverage: float = 0.9) -> np.ndarray:
+        """The central interval that holds `coverage` of the probability, `(n, 2)`."""
+        self._scaling("interval")
+        check_share("coverage", coverage)
+        return self.quantile([(1 - coverage) / 2, (1 + coverage) / 2])
+
+    def mean(self) -> np.ndarray:
+        """`(n,)`, or `(n, d)`."""
+        return self._each_marginal(lambda one, s: s.offset + s.scale * one._ask("mean").astype(float))
+
+    def std(self) -> np.ndarray:
+        """`(n,)`, or `(n, d)`."""
+        return self._each_marginal(lambda one, s: s.scale * one._ask("std").astype(float))
+
+    def mode(self) -> np.ndarray:
+        """Where the density is highest: `(n,)`, or `(n, d)`."""
+        return self._to_raw(self._ask("mode"))
+
+    def sample(self, k: int = 1, seed: int | np.random.Generator | None = None) -> np.ndarray:
+        """`k` draws for each row: `(n, k)`, or `(n, k, d)`."""
+        if not isinstance(k, int | np.integer) or k < 1:
+            raise ValueError(f"`k` must be a positive integer. Received: {k!r}.")
+        self._check_size(k * self.num_targets)
+        rng, width = np.random.default_rng(seed), self.num_targets + 1
+        noises = ((block, rng.logistic(size=(len(block), k, width))) for _, block in self._blocks())
+        return self._to_raw(np.concatenate([block._ask("draw", noise.astype("float32")) for block, noise in noises]))
+
+    def crps(self, y: ArrayLike) -> np.ndarray:
+        """The continuous ranked probability score of `y`, `(n,)`, in the target's units. Lower is better."""
+        scale = self._scaling("crps").scale
+        return scale * self._ask("crps", self._to_scaled(self._each_row(y)))[:, 0].astype(float)
+
+    def expect(self, f: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """`E[f(Y)]`, `(n,)`. `f` maps a 1-D array of values, or `(m, d)`, to one number for each."""
+        results = []
+        for _, block in self._blocks():
+            points, weights = block._ask("nodes")
+            values = np.asarray(f(self._to_raw(points).reshape(-1, *points.shape[2:])), float)
+            terms = np.where(weights > 0, values.reshape(weights.shape), 0.0) * weights
+            results.append(terms.sum(axis=1) / weights.sum(axis=1, dtype=float))
+        return np.concatenate(results)
+
+    def expected_shortfall(self, level: float) -> np.ndarray:
+        """The mean of the outcomes above the `level` quantile, `(n,)`: at 0.95, of the highest 5%."""
+        scaling = self._scaling("expected_shortfall")
+        check_share("level", level)
+        scaled = self._ask("tail_mean", np.full((1, 1), logit(level), "float32"))[:, 0]
+        return scaling.offset + scaling.scale * scaled.astype(float)
+
+    def entropy(self) -> np.ndarray:
+        """`-E[log_prob(Y)]`, `(n,)`, in nats."""
+        results = []
+        for _, block in self._blocks():
+            cells = block._cells()
+            points = self._to_raw(cells.point).reshape(*cells.mass.shape, -1)
+            log_prob = np.where(cells.mass > 0, cells.log_height + self._log_unit(points), 0.0)
+            results.append(-(cells.mass * log_prob).sum(axis=1))
+        return np.concatenate(results)
+
+    def hdr(self, coverage: float = 0.9) -> Region:
+        """The highest-density region that holds `coverage` of the probability."""
+        check_share("coverage", coverage)
+        levels, intervals = [], []
+        for _, block in self._blocks():
+            cells = block._cells()
+            levels.append(region.log_threshold(cells.log_height, cells.mass, coverage))
+            if self.num_targets == 1:
+                intervals += region.merge_cells(cells, levels[-1])
+        level = np.concatenate(levels)
+        threshold = np.exp(level - sum(np.log(scaling.scale) for scaling in self._scalings))
+        if self.num_targets > 1:
+            return Region(threshold, lambda y: self._ask("log_prob", self._to_scaled(self._each_row(y)))[:, 0] >= level)
+        owner, ends = np.repeat(np.arange(len(self)), [len(row) for row in intervals]), np.concatenate(intervals)
+
+        def contains(y: ArrayLike) -> np.ndarray:
+            value = np.broadcast_to(self._to_scaled(self._each_row(y))[:, 0], len(self))[owner]
+            return np.bincount(owner, (ends[:, 0] <= value) & (value <= ends[:, 1]), len(self)) > 0
+
+        return IntervalRegion(threshold, contains, np.split(self._to_raw(ends), np.flatnonzero(np.diff(owner)) + 1))
+
+    def hdr_level(self, y: ArrayLike) -> np.ndarray:
+        """The coverage at which `hdr` starts to contain `y`, `(n,)`: near 0 at the mode, near 1 for an outlier."""
+        scaled = self._to_scaled(self._each_row(y))
+        scaled, results = np.broadcast_to(scaled, (len(self), *scaled.shape[1:])), []
+        for rows, block in self._blocks():
+            cells = block._cells()
+            if self.num_targets == 1:
+                level = region.height_of_cell(cells, scaled[rows, 0])
+            else:
+                level = block._ask("log_prob", scaled[rows])[:, 0]
+            results.append(region.mass_above(cells.log_height, cells.mass, level))
+        return np.concatenate(results)
+
+    def _ask(self, method: str, points: np.ndarray | None = None) -> Any:
+        """Calls a method of the family, on scaled `points`."""
+        target = self._target
+
+        def query(family: Any, *arguments: Tensor) -> Any:
+            return getattr(family if target is None else family.marginal(target), method)(*arguments)
+
+        if points is not None:
+            self._check_size(points.shape[1])
+        hidden = 0 if method in ("log_prob", "tails", "invert", "draw") else NUM_NODES
+        return self._runner.run((method, target), query, self._state, self._rows, points, hidden)
+
+    def _cells(self) -> Cells:
+        if self.num_targets == 1:
+            return Cells(*self._ask("cells"))
+        points, weights = self._ask("nodes")
+        return Cells(points, points, points, weights, self._ask("log_prob", points))
+
+    def _log_prob(self, points: np.ndarray) -> np.ndarray:
+        return self._ask("log_prob", self._to_scaled(points)) + self._log_unit(points)
+
+    def _log_unit(self, points: np.ndarray) -> np.ndarray:
+        return np.sum([scaling.log_unit(points[..., j]) for j, scaling in enumerate(self._scalings)], axis=0)
+
+    def _tails(self, caller: str, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        self._scaling(caller)
+        below, above = self._ask("tails", self._to_scaled(self._each_row(y)))
+        return below[:, 0].astype(float), above[:, 0].astype(float)
+
+    def _each_marginal(self, answer: Callable[["Distribution", Scaling], np.ndarray]) -> np.ndarray:
+        columns = [answer(self.marginal(j), scaling) for j, scaling in enumerate(self._scalings)]
+        return columns[0] if self.num_targets == 1 else np.stack(columns, axis=1)
+
+    def _blocks(self) -> Iterator[tuple[slice, "Distribution"]]:
+        for start in range(0, len(self), BLOCK_ROWS):
+            rows = slice(start, start + BLOCK_ROWS)
+            yield rows, self[rows]
+
+    def _scaling(self, caller: str) -> Scaling:
+        if self.num_targets > 1:
+            raise ValueError(f"`{caller}` is defined for one target. Use `marginal(index or name).{caller}`.")
+        return self._scalings[0]
+
+    def _to_scaled(self, points: np.ndarray) -> np.ndarray:
+        columns = [scaling.to_scaled(points[..., j]) for j, scaling in enumerate(self._scalings)]
+        return columns[0] if self.num_targets == 1 else np.stack(columns, axis=-1)
+
+    def _to_raw(self, scaled: np.ndarray) -> np.ndarray:
+        if self.num_targets == 1:
+            return self._scalings[0].to_raw(scaled)
+        return np.stack([scaling.to_raw(scaled[..., j]) for j, scaling in enumerate(self._scalings)], axis=-1)
+
+    def _each_row(self, y: Any) -> np.ndarray:
+        """`y` as `(n or 1, 1, d)`."""
+        values = self._points(y, "y")
+        if len(values) not in (1, len(self)):
+            raise ValueError(
+                f"`y` has {len(values)} rows, and the distribution {len(self)}. "
+                "To evaluate every row at each of many points, use `pdf_grid` or `cdf_grid`."
+            )
+        return values[:, None]
+
+    def _grid(self, grid: Any) -> np.ndarray:
+        return self._points(grid, "grid")[None]
+
+    def _points(self, given: Any, name: str) -> np.ndarray:
+        """`given` as `(m, d)`."""
+        if isinstance(given, pd.DataFrame) and self.target_names and set(self.target_names) <= set(given.columns):
+            given = given[list(self.target_names)]
+        values, d = np.asarray(given, float), self.num_targets
+        if values.size == 0 or values.ndim > 2 or (values.shape[-1:] != (d,) and (d > 1 or values.ndim == 2)):
+            expected = "(rows,)" if d == 1 else f"(rows, {d})"
+            raise ValueError(f"`{name}` must have the shape {expected}. Received: {values.shape}.")
+        if np.isnan(values).any():
+            raise ValueError(f"`{name}` holds NaN, first in row {np.isnan(values.reshape(-1, d)).any(1).argmax()}.")
+        return values.reshape(-1, d)
+
+    def _check_size(self, per_row: int) -> None:
+        if len(self) * per_row > MAX_RESULT_SIZE:
+            raise ValueError(
+                f"The result would hold {len(self) * per_row:,} numbers, and the limit is {MAX_RESULT_SIZE:,}. "
+                "Ask for a slice of the rows at a time, as in `dist[:10_000]`."
+            )
+
+
+def check_share(name: str, value: float) -> None:
+    if not 0 < value < 1:
+        raise ValueError(f"`{name}` must be between 0 and 1, such as 0.9. Received: {value}.")

@@ -1,0 +1,132 @@
+"""A histogram over the quantiles of a base distribution."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from keras import ops
+from scipy.special import logit, roots_laguerre
+
+from ddn_keras.distributions.univariate import (
+    GAUSS_POINTS,
+    MAX_LOG_ODDS,
+    TINY,
+    Tensor,
+    Univariate,
+    constant,
+    mass_between,
+    safe_log,
+    take,
+)
+
+TAIL_NODES = 8
+
+
+@dataclass
+class Histogram(Univariate):
+    """`N` bins that are equally likely under `base`, reweighted to the masses `exp(log_masses)`.
+
+    The density is `base(y) * N * mass[bin of y]`. `log_masses` has the shape `(*batch, N)`.
+    """
+
+    base: Univariate
+    log_masses: Tensor
+
+    def __post_init__(self) -> None:
+        self.num_bins = self.log_masses.shape[-1]
+        self.bin_masses = ops.exp(self.log_masses)
+
+    def log_prob(self, y: Tensor) -> Tensor:
+        log_mass = take(self.log_masses, bin_index(self.base, y, self.num_bins))
+        return self.base.log_prob(y) + log_mass + float(np.log(self.num_bins))
+
+    def tails(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        index = bin_index(self.base, y, self.num_bins)
+        below, above = self.base.tails(y)
+        left = ops.cast(index, "float32")
+        share_below = ops.clip(below * self.num_bins - left, 0.0, 1.0)
+        share_above = ops.clip(above * self.num_bins - (self.num_bins - 1 - left), 0.0, 1.0)
+        mass = take(self.bin_masses, index)
+        return (
+            ops.minimum(take(self._mass_before, index) + mass * share_below, 1.0),
+            ops.minimum(take(self._mass_after, index) + mass * share_above, 1.0),
+        )
+
+    def invert(self, log_odds: Tensor) -> Tensor:
+        # Count bins and mass from the nearer end, where the sums are small and so accurate.
+        upper, level = log_odds > 0, ops.sigmoid(-ops.abs(log_odds))
+        passed = ops.concatenate([self._mass_before, ops.flip(self._mass_after, -1)], axis=-1)
+        masses = ops.concatenate([self.bin_masses, ops.flip(self.bin_masses, -1)], axis=-1)
+        start = ops.cast(upper, "int32") * self.num_bins + ops.zeros_like(passed[..., :1], "int32")
+        count = ops.zeros_like(start)
+        for bit in reversed(range((self.num_bins - 1).bit_length())):  # a binary search
+            trial = ops.minimum(count + 2**bit, self.num_bins - 1)
+            count = ops.where(take(passed, start + trial) < level, trial, count)
+        share = (level - take(passed, start + count)) / ops.maximum(take(masses, start + count), TINY)
+        count, share = ops.cast(count, "float32"), ops.clip(share, 0.0, 1.0)
+        near = safe_log(count + share) - ops.log(ops.maximum(self.num_bins - count - share, 1e-7))
+        return self.base.invert(ops.where(upper, -near, near))
+
+    def log_mass(self, low: Tensor, high: Tensor, width: Tensor) -> Tensor:
+        # The base's mass times the mean height: unlike a difference of CDFs, exact however narrow the interval.
+        start, end = _bin_positions(self.base, low, high, self.num_bins)
+        first, last = (ops.minimum(ops.cast(at, "int32"), self.num_bins - 1) for at in (start, end))
+        second = ops.minimum(first + 1, last)
+        whole_bins = mass_between(
+            (take(self._mass_before, second), take(self._mass_after, first)),
+            (take(self._mass_before, last), take(self._mass_after, ops.maximum(last - 1, first))),
+        )
+        in_first = ops.minimum(end, ops.cast(first + 1, "float32")) - start
+        in_last = ops.where(last > first, end - ops.cast(last, "float32"), 0.0)
+        mass = take(self.bin_masses, first) * in_first + whole_bins + take(self.bin_masses, last) * in_last
+        return self.base.log_mass(low, high, width) + safe_log(mass / (end - start) * self.num_bins)
+
+    def knots(self) -> Tensor:
+        pieces = max(self.num_bins, 512) // self.num_bins * self.num_bins  # each bin's edges are among them
+        inner = logit(np.arange(1, pieces) / pieces)
+        tail = inner[-1] + (MAX_LOG_ODDS - inner[-1]) * np.linspace(0, 1, 65)[1:] ** 2
+        knots = self.base.invert(constant(np.concatenate([-tail[::-1], inner, tail])))
+        return knots + ops.zeros_like(self.bin_masses[..., :1])
+
+    def nodes(self) -> tuple[Tensor, Tensor]:
+        # Two Gauss-Legendre nodes in each inner bin; Gauss-Laguerre in the two that decay exponentially.
+        depths, tail_weights = roots_laguerre(TAIL_NODES)
+        tail = logit(np.exp(-depths) / self.num_bins)
+        inner = [logit((np.arange(1, self.num_bins - 1) + share) / self.num_bins) for share in GAUSS_POINTS]
+        half, ends = self.bin_masses[..., 1:-1] / 2, constant(tail_weights)
+        weights = [self.bin_masses[..., :1] * ends, half, half, self.bin_masses[..., -1:] * ends]
+        weights = ops.concatenate(weights, axis=-1)
+        return self.base.invert(constant(np.concatenate([tail, *inner, -tail]))) + ops.zeros_like(weights), weights
+
+    @cached_property
+    def _mass_before(self) -> Tensor:
+        return _sum_before(self.bin_masses)
+
+    @cached_property
+    def _mass_after(self) -> Tensor:
+        return ops.flip(_sum_before(ops.flip(self.bin_masses, -1)), -1)
+
+
+def _sum_before(masses: Tensor) -> Tensor:
+    return ops.concatenate([ops.zeros_like(masses[..., :1]), ops.cumsum(masses[..., :-1], axis=-1)], axis=-1)
+
+
+def bin_index(base: Univariate, y: Tensor, num_bins: int) -> Tensor:
+    return ops.clip(ops.cast(base.tails(y)[0] * num_bins, "int32"), 0, num_bins - 1)
+
+
+def _bin_positions(base: Univariate, low: Tensor, high: Tensor, num_bins: int) -> tuple[Tensor, Tensor]:
+    least = num_bins * 2.0**-20  # a few float32 steps, so that even a point has a width
+    start = ops.minimum(base.tails(low)[0] * num_bins, num_bins - least)
+    return start, ops.maximum(ops.minimum(base.tails(high)[0], 1.0) * num_bins, start + least)
+
+
+def bin_shares(base: Univariate, low: Tensor, high: Tensor, num_bins: int) -> Tensor:
+    """How an interval's probability under `base` divides among the bins: `(..., num_bins)`, summing to 1.
+
+    No gradient passes. Moving an interval across the steps of a histogram would give `base` a noisy one.
+    """
+    start, end = (at[..., None] for at in _bin_positions(base, low, high, num_bins))
+    edges = constant(np.arange(num_bins))
+    overlap = ops.clip(end - edges, 0.0, 1.0) - ops.clip(start - edges, 0.0, 1.0)
+    return ops.stop_gradient(overlap / (end - start))

@@ -1,0 +1,130 @@
+"""Families of distributions over several targets."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from keras import ops
+from scipy.special import logit
+from scipy.stats import qmc
+
+from ddn_keras.distributions.histogram import Histogram, bin_index
+from ddn_keras.distributions.mixture import mix, pick
+from ddn_keras.distributions.observed import Link, Observed
+from ddn_keras.distributions.univariate import Tensor, Univariate, constant, take
+
+NUM_NODES = 2048
+MARGINAL_COMPONENTS = 256
+
+
+def even_noise(size: int, dimensions: int) -> np.ndarray:
+    """Standard logistic noise that is the same every time and covers its space evenly: a Sobol sequence."""
+    points = qmc.Sobol(dimensions, rng=0).random_base2((size - 1).bit_length())[:size]
+    return logit(np.clip(points, 1e-7, 1 - 1e-7))
+
+
+class Joint(ABC):
+    """One distribution a row. Points have the shape `(rows, points, num_targets)`."""
+
+    num_targets: int
+
+    @abstractmethod
+    def log_prob(self, y: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def draw(self, noise: Tensor) -> Tensor:
+        """Samples, from standard logistic noise of shape `(rows or 1, points, num_targets + 1)`."""
+
+    @abstractmethod
+    def marginal(self, target: int) -> Univariate: ...
+
+    def nodes(self) -> tuple[Tensor, Tensor]:
+        """Points and weights such that `E[f(Y)]` is about `sum(weights * f(points))`."""
+        points = self.draw(constant(even_noise(NUM_NODES, self.num_targets + 1)[None]))
+        return points, ops.ones_like(points[..., 0]) / NUM_NODES
+
+    def mode(self) -> Tensor:
+        points, _ = self.nodes()
+        best = ops.argmax(self.log_prob(points), axis=-1)
+        return ops.take_along_axis(points, best[:, None, None], axis=1)[:, 0]
+
+
+@dataclass
+class Histogram2D(Joint):
+    """A `Histogram` over two targets that share one `base`. `log_masses` is `(rows, N, N)`."""
+
+    base: Univariate
+    log_masses: Tensor
+    num_targets = 2
+
+    def __post_init__(self) -> None:
+        self.num_bins = self.log_masses.shape[-1]
+        self.flat = ops.reshape(self.log_masses, (-1, self.num_bins**2))
+
+    def log_prob(self, y: Tensor) -> Tensor:
+        index = bin_index(self.base, y, self.num_bins)
+        log_mass = take(self.flat, index[..., 0] * self.num_bins + index[..., 1])
+        return ops.sum(self.base.log_prob(y), axis=-1) + log_mass + float(2 * np.log(self.num_bins))
+
+    def draw(self, noise: Tensor) -> Tensor:
+        first = self.marginal(0).invert(noise[..., 0])
+        row = ops.take_along_axis(self.log_masses, bin_index(self.base, first, self.num_bins)[..., None], axis=1)
+        second = Histogram(self.base, ops.log_softmax(row)).invert(noise[..., 1:2])[..., 0]
+        return ops.stack([first, second], axis=-1)
+
+    def marginal(self, target: int) -> Univariate:
+        return Histogram(self.base, ops.logsumexp(self.log_masses, axis=2 - target))
+
+    def nodes(self) -> tuple[Tensor, Tensor]:
+        centres = logit((np.arange(self.num_bins) + 0.5) / self.num_bins)
+        grid = np.stack(np.meshgrid(centres, centres, indexing="ij"), axis=-1).reshape(-1, 2)
+        return self.base.invert(constant(grid)) + ops.zeros_like(self.flat[..., None]), ops.exp(self.flat)
+
+
+@dataclass
+class Chain(Joint):
+    """A mixture, over members, of `p(y_1) p(y_2 | y_1) ... p(y_d | y_1 ... y_d-1)`.
+
+    `parameters(j, earlier)` gives those of target `j`, as `(members, rows, points, size)`, from a list of
+    the earlier targets' values. `latent(j, parameters)` makes the distribution that `links[j]` observes.
+    """
+
+    parameters: Callable[[int, list[Tensor]], Tensor]
+    latent: Callable[[int, Tensor], Univariate]
+    links: Sequence[Link]
+    log_weights: Tensor
+
+    def __post_init__(self) -> None:
+        self.num_targets = len(self.links)
+
+    def log_prob(self, y: Tensor) -> Tensor:
+        values = ops.unstack(y[None], self.num_targets, axis=-1)
+        terms = (self._conditional(values[:j]).log_prob(values[j][..., None]) for j in range(self.num_targets))
+        return ops.logsumexp(self.log_weights + sum(term[..., 0] for term in terms), axis=0)
+
+    def draw(self, noise: Tensor) -> Tensor:
+        draws = ops.stack(self._draw_members(noise[None], self.num_targets), axis=-1)
+        return pick(draws, self.log_weights[..., None], noise[..., -1:] + ops.zeros_like(draws[0, ..., :1]))
+
+    def marginal(self, target: int) -> Univariate:
+        """Exact for the first target. A later one mixes its conditionals over even draws of the earlier ones."""
+        members = self.log_weights.shape[0]
+        count = max(MARGINAL_COMPONENTS // members, 16) if target else 1
+        noise = even_noise(members * count, self.num_targets).reshape(members, 1, count, -1)
+        parameters = self.parameters(target, self._draw_members(constant(noise), target))
+        size = parameters.shape[-1]
+        components = ops.reshape(ops.transpose(parameters, (0, 2, 1, 3)), (members * count, -1, size))
+        log_weights = ops.repeat(self.log_weights, count, axis=0) - float(np.log(count))
+        log_weights = ops.reshape(log_weights, (members * count, 1, 1))
+        return Observed(mix(self.latent(target, components), log_weights), self.links[target])
+
+    def _conditional(self, earlier: list[Tensor]) -> Univariate:
+        target = len(earlier)
+        return Observed(self.latent(target, self.parameters(target, earlier)), self.links[target])
+
+    def _draw_members(self, noise: Tensor, count: int) -> list[Tensor]:
+        values: list[Tensor] = []
+        for target in range(count):
+            values.append(self._conditional(values).invert(noise[..., target : target + 1])[..., 0])
+        return values

@@ -1,0 +1,107 @@
+"""Runs functions of a model's variables on NumPy rows: compiled, in chunks, on a snapshot of those variables."""
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops, tree
+
+from ddn_keras.distributions.univariate import Tensor
+
+CHUNK_FLOATS = 2**22  # the size of a chunk's largest intermediate results
+CHUNK_ROWS = (16, 256, 2048)  # few sizes, as each one is compiled
+CHUNK_POINTS = 1024
+
+
+@dataclass
+class Runner:
+    """Calls `query(prepare(rows), points)`, and keeps what it has compiled.
+
+    `row_cost` and `point_cost` are rough counts of the floats that one row, and one of its points, need.
+    """
+
+    prepare: Callable[[Any], Any]
+    variables: Sequence[keras.Variable]
+    jit_compile: bool
+    row_cost: int
+    point_cost: int = 1
+    _compiled: dict[Hashable, Callable[..., Any]] = field(default_factory=dict)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def run(
+        self,
+        key: Hashable,
+        query: Callable[..., Any],
+        state: list[Tensor],
+        rows: Any,
+        points: np.ndarray | None = None,
+        hidden_points: int = 0,
+    ) -> Any:
+        """`points` is `(rows or 1, g, ...)`; a query that takes them returns arrays of shape `(rows, g, ...)`.
+
+        `key` names the query. `hidden_points` says at how many more points it evaluates each row.
+        """
+        if points is None:
+            return self._run_rows(key, query, state, (rows,), hidden_points)
+        count, num_rows = points.shape[1], len(tree.flatten(rows)[0])
+        size = min(count if num_rows > CHUNK_ROWS[-1] else 1 << (count - 1).bit_length(), CHUNK_POINTS)
+        blocks = []
+        for start in range(0, count, size):
+            block = _window(points, start, size, axis=1)
+            block = np.broadcast_to(block, (num_rows, *block.shape[1:]))
+            blocks.append(self._run_rows(key, query, state, (rows, block), size + hidden_points))
+        return tree.map_structure(lambda *parts: np.concatenate(parts, axis=1)[:, :count], *blocks)
+
+    def _run_rows(self, key: Hashable, query: Callable[..., Any], state: Any, arrays: Any, num_points: int) -> Any:
+        count = len(tree.flatten(arrays)[0])
+        affordable = max(CHUNK_FLOATS // (self.row_cost + self.point_cost * num_points), 1)
+        needed = next((size for size in CHUNK_ROWS if size >= count), CHUNK_ROWS[-1])
+        size = min(needed, 1 << (affordable.bit_length() - 1))
+        function, results = self._compile(key, query), []
+        for start in range(0, count, size):
+            chunk = tree.map_structure(lambda array, start=start: _window(array, start, size, axis=0), arrays)
+            results.append(tree.map_structure(np.asarray, function(state, *chunk)))
+        return tree.map_structure(lambda *parts: np.concatenate(parts)[:count], *results)
+
+    def _compile(self, key: Hashable, query: Callable[..., Any]) -> Callable[..., Any]:
+        def function(state: list[Tensor], rows: Any, *points: Tensor) -> Any:
+            with keras.StatelessScope(list(zip(self.variables, state, strict=True))):
+                return query(self.prepare(rows), *points)
+
+        with self._lock:
+            if key not in self._compiled:
+                self._compiled[key] = compile_function(function, self.jit_compile)
+            return self._compiled[key]
+
+
+def snapshot(variables: Sequence[keras.Variable]) -> list[Tensor]:
+    return [ops.convert_to_tensor(np.array(variable)) for variable in variables]
+
+
+def compile_function(function: Callable[..., Any], jit_compile: bool) -> Callable[..., Any]:
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.jit(function)  # without it JAX compiles each operation, which is slower in every way
+    import tensorflow as tf
+
+    # One traced function for each set of shapes, as `tf.function` itself warns when it traces again.
+    traced: dict[Hashable, Callable[..., Any]] = {}
+
+    def call(state: list[Tensor], *arrays: Any) -> Any:
+        shapes = tuple(array.shape for array in tree.flatten(arrays))
+        if shapes not in traced:
+            wrapped = tf.function(lambda *args: function(*args), jit_compile=jit_compile, autograph=False)
+            traced[shapes] = wrapped.get_concrete_function(state, *arrays)
+        return traced[shapes](state, *tree.map_structure(tf.constant, arrays))
+
+    return call
+
+
+def _window(array: np.ndarray, start: int, size: int, axis: int) -> np.ndarray:
+    """`size` entries from `start` on, with the last one repeated where they run out."""
+    part = array[(slice(None),) * axis + (slice(start, start + size),)]
+    return part if part.shape[axis] == size else np.take(part, np.arange(size), axis=axis, mode="clip")

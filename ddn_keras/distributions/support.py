@@ -1,0 +1,99 @@
+"""Which values a target can take, and the change between its own units and the network's."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+LARGEST = 1e15  # scaled values are clipped here, so that an infinite one stays usable in float32
+LATTICE_TOLERANCE = 1e-4  # of a step
+POINT_MASS_WIDTH = 0.05  # modes and regions rank a point mass as if spread over this much of a scaled unit
+
+
+@dataclass(frozen=True)
+class Support:
+    """The values that one target can take.
+
+    Attributes:
+        resolution: if set, only `origin + k * resolution` for whole `k`.
+        point_masses: values of a continuous target that have a probability of their own.
+        low, high: there is no mass outside them.
+        inferred: the bounds were read off the data, so `log_prob` outside is very low rather than `-inf`.
+    """
+
+    resolution: float | None = None
+    origin: float = 0.0
+    point_masses: tuple[float, ...] = ()
+    low: float | None = None
+    high: float | None = None
+    inferred: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "point_masses", tuple(sorted({float(value) for value in self.point_masses})))
+        low, high = self.limits
+        object.__setattr__(self, "low", None if low == -np.inf else low)
+        object.__setattr__(self, "high", None if high == np.inf else high)
+        if not low < high:
+            raise ValueError(f"`bounds` must be (low, high) with low < high. Received: {(low, high)}.")
+        if self.resolution is not None and not 0 < self.resolution < np.inf:
+            raise ValueError(f"`resolution` must be a positive number or None. Received: {self.resolution}.")
+        if self.resolution and self.point_masses:
+            raise ValueError("With a `resolution` every value has a probability, so leave `point_masses` out.")
+        if not all(low <= value <= high and np.isfinite(value) for value in self.point_masses):
+            raise ValueError(f"`point_masses` must lie within the bounds. Received: {self.point_masses}.")
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return (-np.inf if self.low is None else float(self.low), np.inf if self.high is None else float(self.high))
+
+    @property
+    def is_truncated(self) -> bool:
+        return any(bound is not None and not self.piles_on(bound) for bound in (self.low, self.high))
+
+    def piles_on(self, bound: float | None) -> bool:
+        """Whether the mass beyond `bound` gathers on it. Otherwise it is cut off."""
+        return bound is not None and (self.resolution is not None or bound in self.point_masses)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """`scaled = (y - offset) / scale` for one target, in float64.
+
+    A target with a resolution has `scale == resolution`, so that its scaled values are whole numbers.
+    Methods that take `xp` also serve the export, where it is TensorFlow's NumPy interface.
+    """
+
+    offset: float
+    scale: float
+    support: Support = Support()
+
+    def to_scaled(self, y: Any, xp: Any = np) -> Any:
+        return xp.asarray(xp.clip((y - self.offset) / self.scale, -LARGEST, LARGEST), "float32")
+
+    def to_raw(self, scaled: Any, xp: Any = np) -> Any:
+        y = xp.asarray(scaled, "float64") * self.scale + self.offset
+        for value in self.support.point_masses:  # land on them exactly, in spite of float32
+            y = xp.where(scaled == self.to_scaled(value), np.float64(value), y)
+        return xp.clip(y, *np.array(self.support.limits))
+
+    def log_unit(self, y: Any, xp: Any = np) -> Any:
+        """What to add to a scaled log-density at `y` to have it in the target's own units."""
+        result = xp.zeros_like(y) - np.log(self.scale)
+        for value in self.support.point_masses:
+            result = xp.where(self.to_scaled(y, xp) == self.to_scaled(value), np.log(POINT_MASS_WIDTH), result)
+        return result
+
+    def mass_width(self, y: np.ndarray) -> np.ndarray:
+        """The factor that turns a scaled density at `y` into the probability of exactly `y`."""
+        scaled = self.to_scaled(y)
+        if self.support.resolution:
+            low, high = self.support.limits
+            return (np.abs(scaled - np.round(scaled)) <= LATTICE_TOLERANCE) * (low <= y) * (y <= high) * 1.0
+        return np.isin(scaled, self.to_scaled(np.array(self.support.point_masses))) * POINT_MASS_WIDTH
+
+    def landmarks(self) -> np.ndarray:
+        """The scaled bounds, then the scaled point masses."""
+        low, high = self.to_scaled(np.array(self.support.limits))
+        if self.support.resolution:
+            low, high = np.ceil(low - LATTICE_TOLERANCE), np.floor(high + LATTICE_TOLERANCE)
+        return np.array([low, high, *self.to_scaled(np.array(self.support.point_masses))], "float32")

@@ -1,0 +1,135 @@
+"""What a family of distributions over one number must supply, and all that follows from it."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+from keras import ops
+
+Tensor = Any
+
+TINY = 1e-37  # keeps logs and quotients finite in float32
+FAR = 1e18  # stands for infinity where gradients must stay finite
+MAX_LOG_ODDS = 28.0  # quadrature leaves out a mass of exp(-28) = 7e-13 in each tail
+GAUSS_POINTS = (0.5 - 12**-0.5, 0.5 + 12**-0.5)  # on [0, 1]; exact for cubics
+
+
+class Cells(NamedTuple):
+    """A partition of the line, in order, into pieces of nearly even density."""
+
+    low: Tensor
+    high: Tensor
+    point: Tensor
+    mass: Tensor
+    log_height: Tensor
+
+
+def constant(values: Any) -> Tensor:
+    return ops.convert_to_tensor(np.asarray(values, "float32"))
+
+
+def safe_log(x: Tensor) -> Tensor:
+    return ops.log(ops.maximum(x, TINY))
+
+
+def log_odds_grid(size: int) -> np.ndarray:
+    """Levels, as log-odds, that are dense in the bulk and reach far into both tails."""
+    return 2 * np.sinh(np.linspace(-1, 1, size) * np.arcsinh(MAX_LOG_ODDS / 2))
+
+
+class Univariate(ABC):
+    """A batch of distributions. Arguments and results have the shape `(*batch, points)`.
+
+    Levels are given as log-odds, `log(p / (1 - p))`: float32 cannot hold `p = 1 - 1e-9`, but holds 20.7.
+    """
+
+    @abstractmethod
+    def log_prob(self, y: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def tails(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        """`P(Y <= y)` and `P(Y > y)`, each accurate where it is small."""
+
+    @abstractmethod
+    def invert(self, log_odds: Tensor) -> Tensor:
+        """The quantile function."""
+
+    def log_mass(self, low: Tensor, high: Tensor, width: Tensor) -> Tensor:
+        """`log P(low < Y <= high)`. `width` is `high - low` as it was before any rounding."""
+        return safe_log(mass_between(self.tails(low), self.tails(high)))
+
+    def draw(self, noise: Tensor) -> Tensor:
+        """Samples, from standard logistic noise of shape `(*batch, points, 2)`."""
+        return self.invert(noise[..., 0])
+
+    def knots(self) -> Tensor:
+        """Sorted points that span the distribution, between which the density changes little."""
+        return self.invert(constant(log_odds_grid(513)))
+
+    def cells(self) -> Cells:
+        knots = self.knots()
+        low, high = knots[..., :-1], knots[..., 1:]
+        middle = (low + high) / 2
+        return Cells(low, high, middle, self.masses(knots), self.log_prob(middle))
+
+    def masses(self, edges: Tensor) -> Tensor:
+        """The probability between each of the sorted `edges` and the next."""
+        below, above = self.tails(edges)
+        return mass_between((below[..., :-1], above[..., :-1]), (below[..., 1:], above[..., 1:]))
+
+    def nodes(self) -> tuple[Tensor, Tensor]:
+        """Points and weights such that `E[f(Y)] = sum(weights * f(points))` for smooth `f`."""
+        cells = self.cells()
+        return _gauss_points(cells.low, cells.high), ops.concatenate([cells.mass / 2] * 2, axis=-1)
+
+    def mean(self) -> Tensor:
+        points, weights = self.nodes()
+        return ops.sum(weights * points, axis=-1) / ops.sum(weights, axis=-1)
+
+    def std(self) -> Tensor:
+        points, weights = self.nodes()
+        return ops.sqrt(ops.sum(weights * ops.square(points - self.mean()[..., None]), axis=-1))
+
+    def mode(self) -> Tensor:
+        cells = self.cells()
+        return take(cells.point, ops.argmax(cells.log_height, axis=-1)[..., None])[..., 0]
+
+    def crps(self, y: Tensor) -> Tensor:
+        """The integral of `(F(t) - [t >= y])^2`, for one `y` a distribution. Exact for a histogram."""
+        points, weights = _integration_rule(insert(self.knots(), y))
+        below, above = self.tails(points)
+        return ops.sum(weights * ops.square(ops.where(points < y, below, above)), axis=-1, keepdims=True)
+
+    def tail_mean(self, log_odds: Tensor) -> Tensor:
+        """The mean of the quantiles above one level `p`: `q + (integral of P(Y > t) from q on) / (1 - p)`."""
+        start = self.invert(log_odds)
+        points, weights = _integration_rule(ops.maximum(insert(self.knots(), start), start))
+        excess = ops.sum(weights * self.tails(points)[1], axis=-1, keepdims=True)
+        return start + excess / ops.sigmoid(-log_odds)
+
+
+def mass_between(start: tuple[Tensor, Tensor], end: tuple[Tensor, Tensor]) -> Tensor:
+    """The probability between two points, given their `tails`, from the tail that cancels less."""
+    return ops.maximum(ops.where(start[0] < 0.5, end[0] - start[0], start[1] - end[1]), 0.0)
+
+
+def take(table: Tensor, index: Tensor) -> Tensor:
+    """Looks up along the last axis, broadcasting the others."""
+    index = index[(None,) * (len(table.shape) - len(index.shape))]
+    return ops.take_along_axis(table, index, axis=-1)
+
+
+def insert(knots: Tensor, value: Tensor) -> Tensor:
+    """Puts one `value` in its place among sorted `knots`, without sorting."""
+    inner = ops.minimum(ops.maximum(value, knots[..., :-1]), knots[..., 1:])
+    first, last = ops.minimum(value, knots[..., :1]), ops.maximum(value, knots[..., -1:])
+    return ops.concatenate([first, inner, last], axis=-1)
+
+
+def _gauss_points(low: Tensor, high: Tensor) -> Tensor:
+    return ops.concatenate([low + share * (high - low) for share in GAUSS_POINTS], axis=-1)
+
+
+def _integration_rule(knots: Tensor) -> tuple[Tensor, Tensor]:
+    low, high = knots[..., :-1], knots[..., 1:]
+    return _gauss_points(low, high), ops.concatenate([(high - low) / 2] * 2, axis=-1)

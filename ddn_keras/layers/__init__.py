@@ -1,0 +1,22 @@
+"""Keras layers, each usable in a model of your own.
+
+A layer that takes `members` holds that many independent copies of its weights, and its tensors have a
+leading axis for them: `(members, batch, ...)`. That is how an ensemble trains in one graph.
+"""
+
+from ddn_keras.layers.member_dense import MemberDense
+from ddn_keras.layers.multiscale_softmax_head import MultiscaleSoftmaxHead
+from ddn_keras.layers.periodic_embedding import PeriodicEmbedding
+from ddn_keras.layers.standardize import Standardize
+from ddn_keras.layers.upsample_conv_block import UpsampleConvBlock1D, UpsampleConvBlock2D
+from ddn_keras.layers.variational_bottleneck import VariationalBottleneck
+
+__all__ = [
+    "MemberDense",
+    "MultiscaleSoftmaxHead",
+    "PeriodicEmbedding",
+    "Standardize",
+    "UpsampleConvBlock1D",
+    "UpsampleConvBlock2D",
+    "VariationalBottleneck",
+]

@@ -1,0 +1,72 @@
+"""Learned periodic features, which let a small network follow sharp changes in one column."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from ddn_keras.distributions.univariate import Tensor
+from ddn_keras.layers.arguments import Shape, fan_in_uniform, positive_int
+
+SOFT_LIMIT = 8.0  # in standard deviations: a wild value saturates here, rather than swamping the network
+
+
+@keras.saving.register_keras_serializable("ddn_keras")
+class PeriodicEmbedding(keras.Layer):
+    """Maps standardised `(batch, features)` to `(members, batch, features * (1 + units))`.
+
+    Each feature is kept, beside `units` learned combinations of waves of learned frequency and phase.
+
+    Args:
+        frequency_scales: for each member, the standard deviation of the initial frequencies, in cycles
+            a unit. At 0, that member sees the plain features only.
+        num_waves: waves for each feature.
+        units: combinations for each feature.
+        noise: the standard deviation of noise added to the features in training, or one for each member.
+
+    `layer.visible`, `(members, features)`, is a variable of ones; a zero hides a feature from a member.
+    """
+
+    def __init__(self, frequency_scales: Sequence[float], num_waves: int = 16, units: int = 4, noise: float | Sequence[float] = 0.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.frequency_scales = tuple(float(scale) for scale in frequency_scales)
+        self.members = positive_int("len(frequency_scales)", len(self.frequency_scales))
+        self.num_waves = positive_int("num_waves", num_waves)
+        self.units = positive_int("units", units)
+        self.noise = tuple(np.broadcast_to(noise, self.members).astype(float).tolist())
+        self.seed_generator = keras.random.SeedGenerator()
+        self.input_spec = keras.InputSpec(ndim=2)
+
+    def build(self, input_shape: Shape) -> None:
+        shape = (self.members, input_shape[-1], self.num_waves, 1)
+        self.frequencies = self.add_weight(shape, keras.initializers.RandomNormal(stddev=1.0), name="frequencies")
+        self.frequencies.assign(np.array(self.frequencies) * np.reshape(self.frequency_scales, (-1, 1, 1, 1)))
+        self.phases = self.add_weight(shape, keras.initializers.RandomUniform(0, 1), name="phases")
+        shape = (self.members, input_shape[-1], self.units, self.num_waves)
+        self.kernel = self.add_weight(shape, fan_in_uniform(self.num_waves, 0.7), name="kernel")
+        self.visible = self.add_weight(shape[:2], "ones", trainable=False, name="visible")
+
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        x = ops.clip(inputs / SOFT_LIMIT, -100, 100)
+        x = ops.transpose(SOFT_LIMIT * x * ops.rsqrt(1 + x * x))[None, :, None]  # rows last, which vectorises
+        if training and any(self.noise):
+            sizes = ops.convert_to_tensor(np.reshape(self.noise, (-1, 1, 1, 1)), self.compute_dtype)
+            x += sizes * keras.random.normal(ops.shape(x), dtype=x.dtype, seed=self.seed_generator)
+        else:
+            x = ops.repeat(x, self.members, axis=0)
+        cycles = x * self.frequencies + self.phases
+        turn = cycles - ops.stop_gradient(ops.floor(cycles)) - 0.5
+        waves = 8 * turn * (1 - 2 * ops.abs(turn))  # a sine drawn with parabolas: far cheaper under XLA
+        active = ops.convert_to_tensor(np.reshape(self.frequency_scales, (-1, 1, 1, 1)) > 0, self.compute_dtype)
+        embedded = ops.matmul(self.kernel * active, waves)
+        both = ops.concatenate([x, embedded], axis=2) * self.visible[:, :, None, None]
+        return ops.swapaxes(ops.reshape(both, (self.members, inputs.shape[-1] * (1 + self.units), -1)), 1, 2)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (self.members, input_shape[0], input_shape[1] * (1 + self.units))
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"frequency_scales": self.frequency_scales, "num_waves": self.num_waves, "units": self.units}
+        return super().get_config() | own | {"noise": self.noise}
