@@ -36,7 +36,9 @@ def fresh_model(name: str, num_features: int, num_targets: int, seed: int, **opt
         return new
     model = _compiled[key]
     new.optimizer.build(new.trainable_variables)
-    for old, value in zip(model.variables + model.optimizer.variables, new.variables + new.optimizer.variables, strict=True):
+    for old, value in zip(
+        model.variables + model.optimizer.variables, new.variables + new.optimizer.variables, strict=True
+    ):
         old.assign(np.array(value))
     return model
 
@@ -64,7 +66,9 @@ def fit_network(
 
     def batches() -> Iterator[Any]:
         while True:
-            for index in np.resize(rng.permutation(len(rows[2])), (-(-len(rows[2]) // batch_size), batch_size)):
+            for index in np.resize(
+                rng.permutation(len(rows[2])), (-(-len(rows[2]) // batch_size), batch_size)
+            ):
                 yield keras.tree.map_structure(lambda values, index=index: values[index], rows)
 
     model.fit(

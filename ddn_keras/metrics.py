@@ -40,7 +40,9 @@ def coverage(dist: Distribution, y: ArrayLike, level: float = 0.9) -> float:
     """The share of rows whose `y` is inside `dist.interval(level)`."""
     values = np.ravel(y)
     if len(values) != len(dist) or np.isnan(values).any():
-        raise ValueError(f"`y` must hold {len(dist)} numbers, none of them NaN. Received the shape {np.shape(y)}.")
+        raise ValueError(
+            f"`y` must hold {len(dist)} numbers, none of them NaN. Received the shape {np.shape(y)}."
+        )
     low, high = dist.interval(level).T
     return float(np.mean((low <= values) & (values <= high)))
 
@@ -49,5 +51,7 @@ def sse(dist: Distribution, grid: ArrayLike, true_density: ArrayLike) -> float:
     """The sum over `grid` of squared errors against `true_density`, `(n, g)`, averaged over the rows."""
     predicted = dist.pdf_grid(grid)
     if np.shape(true_density) != predicted.shape:
-        raise ValueError(f"`true_density` must have the shape {predicted.shape}. Received: {np.shape(true_density)}.")
+        raise ValueError(
+            f"`true_density` must have the shape {predicted.shape}. Received: {np.shape(true_density)}."
+        )
     return float(np.square(predicted - true_density).sum(axis=1).mean())

@@ -26,7 +26,9 @@ class Baseline(PaperModel):
     ) -> None:
         if self.needs_tensorflow:
             if keras.backend.backend() != "tensorflow":
-                raise RuntimeError(f"{type(self).__name__} uses TensorFlow Probability, so it needs the TensorFlow backend.")
+                raise RuntimeError(
+                    f"{type(self).__name__} uses TensorFlow Probability, so it needs the TensorFlow backend."
+                )
             import ddn_keras.baselines.flows  # noqa: F401 (now, rather than in the middle of tracing)
         options = options | {"hidden_units": hidden_units, "latent_dim": latent_dim, "beta": beta}
         super().__init__(num_features, num_targets, options, **kwargs)

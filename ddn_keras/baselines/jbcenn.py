@@ -24,7 +24,12 @@ class JBCENN(Baseline):
     needs_tensorflow = False
 
     def __init__(
-        self, num_features: int | None = None, num_targets: int = 1, num_bins: int = 1024, beta: float = 1e-3, **kwargs: Any
+        self,
+        num_features: int | None = None,
+        num_targets: int = 1,
+        num_bins: int = 1024,
+        beta: float = 1e-3,
+        **kwargs: Any,
     ) -> None:
         if positive_int("num_bins", num_bins, MAX_BINS) < 16:
             raise ValueError(f"`num_bins` must be at least 16. Received: num_bins={num_bins}.")

@@ -38,13 +38,18 @@ class Support:
         if self.resolution is not None and not 0 < self.resolution < np.inf:
             raise ValueError(f"`resolution` must be a positive number or None. Received: {self.resolution}.")
         if self.resolution and self.point_masses:
-            raise ValueError("With a `resolution` every value has a probability, so leave `point_masses` out.")
+            raise ValueError(
+                "With a `resolution` every value has a probability, so leave `point_masses` out."
+            )
         if not all(low <= value <= high and np.isfinite(value) for value in self.point_masses):
             raise ValueError(f"`point_masses` must lie within the bounds. Received: {self.point_masses}.")
 
     @property
     def limits(self) -> tuple[float, float]:
-        return (-np.inf if self.low is None else float(self.low), np.inf if self.high is None else float(self.high))
+        return (
+            -np.inf if self.low is None else float(self.low),
+            np.inf if self.high is None else float(self.high),
+        )
 
     @property
     def is_truncated(self) -> bool:
@@ -80,7 +85,9 @@ class Scaling:
         """What to add to a scaled log-density at `y` to have it in the target's own units."""
         result = xp.zeros_like(y) - np.log(self.scale)
         for value in self.support.point_masses:
-            result = xp.where(self.to_scaled(y, xp) == self.to_scaled(value), np.log(POINT_MASS_WIDTH), result)
+            result = xp.where(
+                self.to_scaled(y, xp) == self.to_scaled(value), np.log(POINT_MASS_WIDTH), result
+            )
         return result
 
     def mass_width(self, y: np.ndarray) -> np.ndarray:

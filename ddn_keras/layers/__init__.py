@@ -5,6 +5,7 @@ leading axis for them: `(members, batch, ...)`. That is how an ensemble trains i
 """
 
 from ddn_keras.layers.member_dense import MemberDense
+from ddn_keras.layers.member_dropout import MemberDropout
 from ddn_keras.layers.multiscale_softmax_head import MultiscaleSoftmaxHead
 from ddn_keras.layers.periodic_embedding import PeriodicEmbedding
 from ddn_keras.layers.standardize import Standardize
@@ -13,6 +14,7 @@ from ddn_keras.layers.variational_bottleneck import VariationalBottleneck
 
 __all__ = [
     "MemberDense",
+    "MemberDropout",
     "MultiscaleSoftmaxHead",
     "PeriodicEmbedding",
     "Standardize",

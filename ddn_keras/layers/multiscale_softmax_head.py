@@ -46,9 +46,13 @@ class MultiscaleSoftmaxHead(keras.Layer):
     def log_likelihoods(self, logits: Tensor, shares: Tensor) -> list[Tensor]:
         """At every scale, the log of the bins' probabilities averaged with `shares`: one-hot for an exact value."""
         results = []
-        for pooled, share in zip(self._pyramid(logits, 0.5**self.rank), self._pyramid(shares, 1.0), strict=True):
+        for pooled, share in zip(
+            self._pyramid(logits, 0.5**self.rank), self._pyramid(shares, 1.0), strict=True
+        ):
             odds = ops.exp(pooled - ops.stop_gradient(ops.max(pooled, axis=self.axes, keepdims=True)))
-            results.append(safe_log(ops.sum(share * odds, axis=self.axes)) - ops.log(ops.sum(odds, axis=self.axes)))
+            results.append(
+                safe_log(ops.sum(share * odds, axis=self.axes)) - ops.log(ops.sum(odds, axis=self.axes))
+            )
         return results
 
     def loss(self, bins: Tensor, outputs: Tensor) -> Tensor:

@@ -29,7 +29,14 @@ class PeriodicEmbedding(keras.Layer):
     `layer.visible`, `(members, features)`, is a variable of ones; a zero hides a feature from a member.
     """
 
-    def __init__(self, frequency_scales: Sequence[float], num_waves: int = 16, units: int = 4, noise: float | Sequence[float] = 0.0, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        frequency_scales: Sequence[float],
+        num_waves: int = 16,
+        units: int = 4,
+        noise: float | Sequence[float] = 0.0,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         self.frequency_scales = tuple(float(scale) for scale in frequency_scales)
         self.members = positive_int("len(frequency_scales)", len(self.frequency_scales))
@@ -41,7 +48,9 @@ class PeriodicEmbedding(keras.Layer):
 
     def build(self, input_shape: Shape) -> None:
         shape = (self.members, input_shape[-1], self.num_waves, 1)
-        self.frequencies = self.add_weight(shape, keras.initializers.RandomNormal(stddev=1.0), name="frequencies")
+        self.frequencies = self.add_weight(
+            shape, keras.initializers.RandomNormal(stddev=1.0), name="frequencies"
+        )
         self.frequencies.assign(np.array(self.frequencies) * np.reshape(self.frequency_scales, (-1, 1, 1, 1)))
         self.phases = self.add_weight(shape, keras.initializers.RandomUniform(0, 1), name="phases")
         shape = (self.members, input_shape[-1], self.units, self.num_waves)
@@ -59,7 +68,9 @@ class PeriodicEmbedding(keras.Layer):
         cycles = x * self.frequencies + self.phases
         turn = cycles - ops.stop_gradient(ops.floor(cycles)) - 0.5
         waves = 8 * turn * (1 - 2 * ops.abs(turn))  # a sine drawn with parabolas: far cheaper under XLA
-        active = ops.convert_to_tensor(np.reshape(self.frequency_scales, (-1, 1, 1, 1)) > 0, self.compute_dtype)
+        active = ops.convert_to_tensor(
+            np.reshape(self.frequency_scales, (-1, 1, 1, 1)) > 0, self.compute_dtype
+        )
         embedded = ops.matmul(self.kernel * active, waves)
         both = ops.concatenate([x, embedded], axis=2) * self.visible[:, :, None, None]
         return ops.swapaxes(ops.reshape(both, (self.members, inputs.shape[-1] * (1 + self.units), -1)), 1, 2)

@@ -55,13 +55,17 @@ class UpsampleConvBlock(keras.Layer):
             raise ValueError("Batch norm would mix the members: with `members`, pass `batch_norm=False`.")
         self.activation = keras.activations.get(activation)
         self.members, self.gain = members, gain
-        self.norm = keras.layers.BatchNormalization(momentum=0.9, dtype=self.dtype_policy) if batch_norm else None
+        self.norm = (
+            keras.layers.BatchNormalization(momentum=0.9, dtype=self.dtype_policy) if batch_norm else None
+        )
         self.input_spec = keras.InputSpec(ndim=len(member_axis(members)) + self.rank + 2)
 
     def build(self, input_shape: Shape) -> None:
         leading, channels = member_axis(self.members), input_shape[-1]
         shape = (*leading, *[3] * self.rank, channels, self.filters)
-        self.kernel = self.add_weight(shape, fan_in_uniform(3**self.rank * channels, self.gain), name="kernel")
+        self.kernel = self.add_weight(
+            shape, fan_in_uniform(3**self.rank * channels, self.gain), name="kernel"
+        )
         if self.norm is None:
             self.bias = self.add_weight((*leading, self.filters), "zeros", name="bias")
         else:
@@ -74,7 +78,9 @@ class UpsampleConvBlock(keras.Layer):
         kernel = ops.reshape(self.kernel, (*leading, taps, channels * self.filters))
         kernel = ops.matmul(ops.convert_to_tensor(spread, self.compute_dtype), kernel)
         kernel = ops.swapaxes(ops.reshape(kernel, (*leading, taps, phases, channels, self.filters)), -3, -2)
-        outputs = self._convolve(inputs, ops.reshape(kernel, (*leading, taps, channels, phases * self.filters)))
+        outputs = self._convolve(
+            inputs, ops.reshape(kernel, (*leading, taps, channels, phases * self.filters))
+        )
         if self.rank == 2:  # put each axis's phase beside its position
             outputs = ops.reshape(outputs, (-1, sizes[1], self.factor, self.factor * self.filters))
             outputs = ops.swapaxes(outputs, 1, 2)
@@ -89,12 +95,16 @@ class UpsampleConvBlock(keras.Layer):
         sizes = tuple(inputs.shape[-self.rank - 1 : -1])
         windows = list(itertools.product(*([slice(start, start + n) for start in range(3)] for n in sizes)))
         if self.rank == 2 and not leading:  # nine shifted copies would not fit in the cache
-            outputs = ops.conv(self._pad(inputs), ops.reshape(kernel, (3, 3, channels, size)), data_format="channels_last")
+            outputs = ops.conv(
+                self._pad(inputs), ops.reshape(kernel, (3, 3, channels, size)), data_format="channels_last"
+            )
         elif 2 * size < channels:
             kernel = ops.reshape(ops.swapaxes(kernel, -3, -2), (*leading, channels, taps * size))
             products = ops.matmul(ops.reshape(inputs, (*leading, -1, channels)), kernel)
             products = self._pad(ops.reshape(products, (*leading, -1, *sizes, taps * size)))
-            outputs = sum(products[..., *window, i * size : (i + 1) * size] for i, window in enumerate(windows))
+            outputs = sum(
+                products[..., *window, i * size : (i + 1) * size] for i, window in enumerate(windows)
+            )
         else:
             padded = self._pad(inputs)
             neighbours = ops.concatenate([padded[..., *window, :] for window in windows], axis=-1)

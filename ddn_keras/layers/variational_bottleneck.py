@@ -10,8 +10,6 @@ from keras import ops
 from ddn_keras.distributions.univariate import Tensor
 from ddn_keras.layers.arguments import Shape, fan_in_uniform, member_axis, positive_int
 
-INITIAL_LOG_SIGMA = -3.0  # quiet at first, so that the decoder sees the features from the first step
-
 
 @keras.saving.register_keras_serializable("ddn_keras")
 class VariationalBottleneck(keras.Layer):
@@ -24,6 +22,7 @@ class VariationalBottleneck(keras.Layer):
         latent_dim: the size of `z`.
         beta: the weight of the KL term, or one for each member. `layer.beta` is a variable.
         members: see `ddn_keras.layers`.
+        initial_sigma: the noise's standard deviation before training.
         seed: makes the noise repeatable.
     """
 
@@ -32,15 +31,18 @@ class VariationalBottleneck(keras.Layer):
         latent_dim: int,
         beta: float | Sequence[float] = 0.01,
         members: int | None = None,
+        initial_sigma: float = 1.0,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.latent_dim = positive_int("latent_dim", latent_dim)
-        self.members, self.seed = members, seed
+        self.members, self.initial_sigma, self.seed = members, initial_sigma, seed
         values = np.asarray(beta, "float32")
         if values.shape not in ((), member_axis(members)) or not np.all(np.isfinite(values) & (values >= 0)):
-            raise ValueError(f"`beta` must be a number from 0 up, or one for each member. Received: beta={beta}.")
+            raise ValueError(
+                f"`beta` must be a number from 0 up, or one for each member. Received: beta={beta}."
+            )
         values = np.broadcast_to(values, member_axis(members))
         self.beta = self.add_weight(values.shape, "zeros", trainable=False, autocast=False, name="beta")
         self.beta.assign(values)
@@ -61,12 +63,14 @@ class VariationalBottleneck(keras.Layer):
     def encode(self, inputs: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
         """`z`, and `beta * KL` for each row."""
         mean, log_sigma = ops.split(ops.matmul(inputs, self.kernel) + self.bias, 2, axis=-1)
-        log_sigma = ops.minimum(log_sigma + INITIAL_LOG_SIGMA, 5.0)
+        log_sigma = ops.minimum(log_sigma + float(np.log(self.initial_sigma)), 5.0)
         mu, log_sd = ops.cast(mean, "float32"), ops.cast(log_sigma, "float32")
         kl = ops.sum(ops.square(mu) + ops.exp(2 * log_sd) - 1 - 2 * log_sd, axis=-1) / 2
         if training:  # members share one draw: on a CPU, drawing costs more than the layer's product
             shape = ops.shape(mean)[len(member_axis(self.members)) :]
-            mean += ops.exp(log_sigma) * keras.random.normal(shape, dtype=mean.dtype, seed=self.seed_generator)
+            mean += ops.exp(log_sigma) * keras.random.normal(
+                shape, dtype=mean.dtype, seed=self.seed_generator
+            )
         return mean, ops.expand_dims(self.beta, -1) * kl
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
@@ -76,4 +80,4 @@ class VariationalBottleneck(keras.Layer):
     def get_config(self) -> dict[str, Any]:
         beta = np.array(self.beta).tolist()
         own = {"latent_dim": self.latent_dim, "beta": beta, "members": self.members, "seed": self.seed}
-        return super().get_config() | own
+        return super().get_config() | own | {"initial_sigma": self.initial_sigma}

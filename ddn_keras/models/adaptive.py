@@ -17,6 +17,7 @@ from ddn_keras.distributions.support import Support
 from ddn_keras.distributions.univariate import Tensor, Univariate, constant
 from ddn_keras.layers import (
     MemberDense,
+    MemberDropout,
     MultiscaleSoftmaxHead,
     PeriodicEmbedding,
     UpsampleConvBlock1D,
@@ -30,7 +31,7 @@ from ddn_keras.models.summary import Summary
 from ddn_keras.models.target_links import TargetLinks, make_supports
 
 MAX_BINS = 4096
-MEMBER_OPTIONS = ("frequency_scale", "input_noise", "beta", "moving_grid")
+MEMBER_OPTIONS = ("frequency_scale", "input_noise", "dropout", "beta", "moving_grid")
 LOG_SCALE_RANGE = (-9.0, 4.0)
 INITIAL_LOG_SCALE = -0.5  # a logistic of about unit variance
 
@@ -46,10 +47,11 @@ class AdaptiveDDN(DensityModel):
         hidden_units, depth: the width and number of the encoder's layers.
         frequency_scale: see `PeriodicEmbedding`; 0 leaves the plain features only.
         input_noise: the standard deviation of noise added to the scaled features in training.
+        dropout: the rate after each of the encoder's layers.
         latent_dim, filters, num_bins, num_scales, beta: as for `PaperDDN`.
         moving_grid: `False` gives every row the same `loc` and `scale`.
         members: how many networks to train side by side, and mix. `frequency_scale`, `input_noise`,
-            `moving_grid` and `beta` may each be a list with a value for each.
+            `dropout`, `moving_grid` and `beta` may each be a list with a value for each.
         resolution: the target takes only multiples of this: 1 for counts and ratings.
         point_masses: values that have a probability of their own, such as `[0]`.
         bounds: `(low, high)`, with `None` for an open end.
@@ -67,10 +69,11 @@ class AdaptiveDDN(DensityModel):
         depth: int = 2,
         frequency_scale: float | Sequence[float] = 0.3,
         input_noise: float | Sequence[float] = 0.0,
-        latent_dim: int = 16,
+        dropout: float | Sequence[float] = 0.0,
+        latent_dim: int = 32,
         filters: Sequence[int] = (4,),
-        num_bins: int = 64,
-        num_scales: int = 3,
+        num_bins: int = 128,
+        num_scales: int = 4,
         beta: float | Sequence[float] = 0.01,
         moving_grid: bool | Sequence[bool] = True,
         members: int = 1,
@@ -87,11 +90,18 @@ class AdaptiveDDN(DensityModel):
         supports = supports or make_supports(num_targets, resolution, point_masses, bounds)
         supports = tuple(Support(**each) if isinstance(each, dict) else each for each in supports)
         options: dict[str, Any] = {"members": positive_int("members", members, 256)}
-        for name, value in zip(MEMBER_OPTIONS, (frequency_scale, input_noise, beta, moving_grid), strict=True):
+        for name, value in zip(
+            MEMBER_OPTIONS, (frequency_scale, input_noise, dropout, beta, moving_grid), strict=True
+        ):
             if np.shape(value) not in ((), (members,)):
                 raise ValueError(f"`{name}` must be one value, or one for each of the {members} members.")
             options[name] = np.broadcast_to(value, members).tolist()
-        options |= {"hidden_units": hidden_units, "depth": depth, "latent_dim": latent_dim, "filters": list(filters)}
+        options |= {
+            "hidden_units": hidden_units,
+            "depth": depth,
+            "latent_dim": latent_dim,
+            "filters": list(filters),
+        }
         options |= {"num_bins": num_bins, "num_scales": num_scales, "censored": censored}
         options["supports"] = [asdict(support) for support in supports]
         super().__init__(num_features, num_targets, options, **kwargs)
@@ -114,14 +124,18 @@ class AdaptiveDDN(DensityModel):
             x = PeriodicEmbedding(o["frequency_scale"], noise=o["input_noise"], name="embedding")(x)
         for i in range(1 if encoded else positive_int("depth", o["depth"])):
             x = MemberDense(width, members, "silu", name=f"hidden_{i}")(x)
+            x = MemberDropout(o["dropout"])(x)
 
         bins = positive_int("num_bins", o["num_bins"], MAX_BINS)
         _, factors = plan_upsampling(o["latent_dim"], (bins,), len(o["filters"]) + 1)
         parts: dict[str, Any] = {
             "grid": MemberDense(2 * num_targets, members, gain=0.0, dtype="float32", name="grid"),
-            "bottleneck": VariationalBottleneck(o["latent_dim"], o["beta"], members, name="bottleneck"),
+            "bottleneck": VariationalBottleneck(o["latent_dim"], o["beta"], members, 0.4, name="bottleneck"),
             "blocks": [
-                *(UpsampleConvBlock1D(n, f, False, "silu", members) for n, f in zip(o["filters"], factors, strict=False)),
+                *(
+                    UpsampleConvBlock1D(n, f, False, "silu", members)
+                    for n, f in zip(o["filters"], factors, strict=False)
+                ),
                 UpsampleConvBlock1D(1, factors[-1], False, None, members, gain=0.1),
             ],
             "head": MultiscaleSoftmaxHead(o["num_scales"], name="partition"),
@@ -158,7 +172,9 @@ class AdaptiveDDN(DensityModel):
     def select(self, members: Sequence[int]) -> "AdaptiveDDN":
         """A new model of these members alone."""
         config = self.get_config() | {"members": len(members)}
-        model = self.from_config(config | {name: [config[name][i] for i in members] for name in MEMBER_OPTIONS})
+        model = self.from_config(
+            config | {name: [config[name][i] for i in members] for name in MEMBER_OPTIONS}
+        )
         own = {id(weight) for weight in self.member_weights()}
         model.set_weights([np.array(w)[list(members)] if id(w) in own else np.array(w) for w in self.weights])
         return model
@@ -171,13 +187,20 @@ class AdaptiveDDN(DensityModel):
             return _latent(parameters, [links[target]])
 
         def widen(target: int, parameters: Tensor) -> Tensor:
-            change = self.log_widening[:, target : target + 1] * constant(np.arange(parameters.shape[-1]) == 1)
+            change = self.log_widening[:, target : target + 1] * constant(
+                np.arange(parameters.shape[-1]) == 1
+            )
             return parameters + ops.reshape(change, (self.members, *[1] * (len(parameters.shape) - 2), -1))
 
         def parameters(target: int, earlier: list[Tensor]) -> Tensor:
-            features = [link.feature(value) for link, value in zip(links, earlier, strict=False)] or [ops.zeros((1, 1, 1))]
+            features = [link.feature(value) for link, value in zip(links, earlier, strict=False)] or [
+                ops.zeros((1, 1, 1))
+            ]
             features += [ops.zeros_like(features[0])] * (self.num_targets - len(features))
-            known = sum(f[..., None] * constant(hot) for f, hot in zip(features, np.eye(self.num_targets), strict=True))
+            known = sum(
+                f[..., None] * constant(hot)
+                for f, hot in zip(features, np.eye(self.num_targets), strict=True)
+            )
             return widen(target, self._condition(outputs, known, np.array([target]), training=False)[0])
 
         if self.num_targets == 1:
@@ -211,7 +234,9 @@ class AdaptiveDDN(DensityModel):
         seen = Interval(*(ops.stack(field, axis=-1)[..., None] for field in zip(*intervals, strict=True)))
         if self.num_targets == 1:
             return _latent(outputs[:, :, None], links, log_widening), seen, 0.0
-        known = ops.stack([link.feature(y) for link, y in zip(links, low, strict=True)], axis=-1)[None, :, None]
+        known = ops.stack([link.feature(y) for link, y in zip(links, low, strict=True)], axis=-1)[
+            None, :, None
+        ]
         parameters, penalty = self._condition(outputs, known, np.arange(self.num_targets), training)
         return _latent(parameters, links, log_widening), seen, ops.sum(penalty, axis=-1)
 
@@ -225,7 +250,9 @@ class AdaptiveDDN(DensityModel):
         free = ops.stack(free, axis=1) & ops.equal(targets.low, targets.high)
         return Targets(*(ops.where(free, moved, ends) for ends in targets))
 
-    def _condition(self, context: Tensor, known: Tensor, targets: np.ndarray, training: bool) -> tuple[Tensor, Tensor]:
+    def _condition(
+        self, context: Tensor, known: Tensor, targets: np.ndarray, training: bool
+    ) -> tuple[Tensor, Tensor]:
         """The parameters of `targets`, and their KL terms, given all targets' features `known`, of which each
         reads the earlier ones only. `known` broadcasts with `(members, rows, len(targets), num_targets)`."""
         parts, count = self.parts, self.num_targets

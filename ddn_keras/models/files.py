@@ -43,10 +43,14 @@ def load_model(path: str | Path) -> Any:
     if not Path(path).exists():
         raise FileNotFoundError(f"There is no model file at {path}.")
     if Path(path).is_dir():
-        raise ValueError(f"{path} is a folder, not a .keras file. An export is opened by `tf.saved_model.load`.")
+        raise ValueError(
+            f"{path} is a folder, not a .keras file. An export is opened by `tf.saved_model.load`."
+        )
     try:
         with zipfile.ZipFile(path) as archive:
-            intact = archive.testzip() is None and {"config.json", "model.weights.h5"} <= set(archive.namelist())
+            intact = archive.testzip() is None and {"config.json", "model.weights.h5"} <= set(
+                archive.namelist()
+            )
     except zipfile.BadZipFile:
         intact = False
     if not intact:

@@ -45,7 +45,11 @@ def to_matrix(name: str, data: Any, width: int, names: Sequence[str] | None = No
                     "`DDNRegressor` takes text, categories and dates as features."
                 )
     try:
-        values = data.to_numpy(float, na_value=np.nan) if hasattr(data, "iloc") else np.asarray(data).astype(float, copy=False)
+        values = (
+            data.to_numpy(float, na_value=np.nan)
+            if hasattr(data, "iloc")
+            else np.asarray(data).astype(float, copy=False)
+        )
     except (TypeError, ValueError) as error:
         raise ValueError(f"`{name}` must hold numbers only: {error}") from error
     if values.size == 0:
@@ -99,7 +103,9 @@ def check_bounds(low: np.ndarray, high: np.ndarray, limits: np.ndarray, names: S
 
 
 def check_censored(low: np.ndarray, high: np.ndarray) -> None:
-    refuse("y", np.isnan(low) | np.isnan(high), "has a missing value (NaN); an open end is written as infinity,")
+    refuse(
+        "y", np.isnan(low) | np.isnan(high), "has a missing value (NaN); an open end is written as infinity,"
+    )
     refuse("y", low > high, "has a lower end above its upper end")
     refuse("y", np.isinf(low) & np.isinf(high), "has no finite end")
 
@@ -124,9 +130,15 @@ class Reader:
 
         def read(spec: Any, part: Any) -> np.ndarray:
             values = np.asarray(part)
-            values = values[..., None] if values.ndim + 1 == len(spec.shape) and spec.shape[-1] == 1 else values
+            values = (
+                values[..., None] if values.ndim + 1 == len(spec.shape) and spec.shape[-1] == 1 else values
+            )
             sizes = zip(spec.shape, values.shape, strict=False)
-            if values.size == 0 or values.ndim != len(spec.shape) or any(a not in (None, b) for a, b in sizes):
+            if (
+                values.size == 0
+                or values.ndim != len(spec.shape)
+                or any(a not in (None, b) for a, b in sizes)
+            ):
                 raise ValueError(f"`x` must have the shape {spec.shape}. Received: {np.shape(part)}.")
             if values.dtype.kind == "f":
                 check_finite("x", values)
@@ -145,9 +157,13 @@ class Reader:
             low, high = np.hsplit(to_matrix("y", y, 2), 2)
             check_censored(low, high)
         else:
-            low = high = to_matrix("y", y, self.num_targets, self.target_names if self.num_targets > 1 else None)
+            low = high = to_matrix(
+                "y", y, self.num_targets, self.target_names if self.num_targets > 1 else None
+            )
             check_finite("y", low, self.target_names)
-        check_bounds(low, high, np.array([scaling.support.limits for scaling in self.scalings]), self.target_names)
+        check_bounds(
+            low, high, np.array([scaling.support.limits for scaling in self.scalings]), self.target_names
+        )
         return low, high
 
     def raw_batch(self, x: Any, y: Any = None, weights: Any = None) -> tuple[Any, ...]:
@@ -167,13 +183,17 @@ class Reader:
         return self._scale_features(features), self.scale_targets(low, high), weights.astype("float32")
 
     def scale_targets(self, low: np.ndarray, high: np.ndarray) -> Targets:
-        ends = ([scaling.to_scaled(end[:, j]) for j, scaling in enumerate(self.scalings)] for end in (low, high))
+        ends = (
+            [scaling.to_scaled(end[:, j]) for j, scaling in enumerate(self.scalings)] for end in (low, high)
+        )
         return Targets(*(np.stack(columns, axis=1) for columns in ends))
 
     def _scale_features(self, values: Any) -> Any:
         if self.feature_statistics is None:
             specs = zip(tree.flatten(values), tree.flatten(self.inputs), strict=True)
-            return tree.pack_sequence_as(values, [part.astype(spec.dtype, copy=False) for part, spec in specs])
+            return tree.pack_sequence_as(
+                values, [part.astype(spec.dtype, copy=False) for part, spec in specs]
+            )
         return Scaled(standardize(values, self.feature_statistics))
 
 

@@ -26,9 +26,12 @@ MARGIN = 0.1  # the grid reaches this share of the training targets' range past 
 MAX_BINS = 2**16  # in all
 SIZES = {1: {"num_bins": 1024, "num_scales": 8}, 2: {"num_bins": 64, "num_scales": 5}}
 LATENT_CHANNELS = 4
+DEFAULT_BETA = 0.3
 
 
-def encode(x: Any, encoded: bool, hidden_units: int, latent_dim: int, beta: float, variational: bool = True) -> Any:
+def encode(
+    x: Any, encoded: bool, hidden_units: int, latent_dim: int, beta: float, variational: bool = True
+) -> Any:
     """The encoder and the variational layer, which the baselines share."""
     if not encoded:
         x = layers.Dense(positive_int("hidden_units", hidden_units), "leaky_relu", name="encoder")(x)
@@ -41,8 +44,8 @@ class PaperModel(DensityModel):
     """A model of the paper's comparison: all are trained alike, and score the likelihood unless they say."""
 
     def default_optimizer(self, learning_rate: float | None) -> keras.Optimizer:
-        schedule = keras.optimizers.schedules.InverseTimeDecay(learning_rate or 5e-3, 1000, 1.0)
-        return keras.optimizers.Adam(schedule, global_clipnorm=10.0)
+        schedule = keras.optimizers.schedules.InverseTimeDecay(learning_rate or 5e-3, 500, 1.0)
+        return keras.optimizers.AdamW(schedule, weight_decay=0.5, global_clipnorm=10.0)
 
     def fit_scaling(self, summary: Summary) -> tuple[np.ndarray, np.ndarray]:
         """Puts the targets' range, with its margin, on `[-1, 1]`."""
@@ -50,7 +53,9 @@ class PaperModel(DensityModel):
         return (low + high) / 2, (high - low) * (0.5 + MARGIN)
 
     def row_losses(self, outputs: Tensor, targets: Targets, training: bool) -> RowLosses:
-        log_prob = self.family(outputs).log_prob(targets.low if self.num_targets == 1 else targets.low[:, None])[:, 0]
+        log_prob = self.family(outputs).log_prob(
+            targets.low if self.num_targets == 1 else targets.low[:, None]
+        )[:, 0]
         return RowLosses(-log_prob, log_prob - ops.sum(self.log_target_scales()))
 
 
@@ -78,7 +83,7 @@ class PaperDDN(PaperModel):
         num_bins: int | None = None,
         filters: Sequence[int] = (32, 16),
         num_scales: int | None = None,
-        beta: float = 0.1,
+        beta: float = DEFAULT_BETA,
         variational: bool = True,
         estimator: str = "deconv",
         **kwargs: Any,
@@ -86,7 +91,9 @@ class PaperDDN(PaperModel):
         if estimator not in ("deconv", "dense"):
             raise ValueError(f'`estimator` must be "deconv" or "dense". Received: estimator={estimator!r}.')
         given = {"num_bins": num_bins, "num_scales": num_scales}
-        options: dict[str, Any] = SIZES.get(num_targets, {}) | {k: v for k, v in given.items() if v is not None}
+        options: dict[str, Any] = SIZES.get(num_targets, {}) | {
+            k: v for k, v in given.items() if v is not None
+        }
         options |= {"hidden_units": hidden_units, "latent_dim": latent_dim, "filters": list(filters)}
         options |= {"beta": beta, "variational": variational, "estimator": estimator}
         super().__init__(num_features, num_targets, options, **kwargs)
@@ -125,7 +132,9 @@ def plan_upsampling(latent_dim: int, bins: tuple[int, ...], num_blocks: int) -> 
     rank = len(bins)
     side = round((positive_int("latent_dim", latent_dim) / LATENT_CHANNELS) ** (1 / rank))
     if side**rank * LATENT_CHANNELS != latent_dim:
-        raise ValueError(f"`latent_dim` must be 4 times {'a square' if rank == 2 else 'a whole number'}. Received: {latent_dim}.")
+        raise ValueError(
+            f"`latent_dim` must be 4 times {'a square' if rank == 2 else 'a whole number'}. Received: {latent_dim}."
+        )
     doublings = (bins[0] // side).bit_length() - 1
     if doublings < num_blocks or side << doublings != bins[0]:
         raise ValueError(

@@ -32,7 +32,9 @@ def summarize(batches: Iterable[tuple[np.ndarray, ...]], with_features: bool) ->
         targets.append(representative(low, high)[keep])
         weights.append(weight[keep])
     if not targets:
-        raise ValueError("There are no rows to learn from: the data is empty, or every sample weight is zero.")
+        raise ValueError(
+            "There are no rows to learn from: the data is empty, or every sample weight is zero."
+        )
     y, weight = np.concatenate(targets), np.concatenate(weights)
     mean = first / weight.sum()
     std = np.sqrt(np.maximum(second / weight.sum() - mean**2, 0))

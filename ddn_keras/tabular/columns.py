@@ -37,7 +37,9 @@ class Number:
         flags_missing = bool(missing.any() and not missing.all())
         if len(x) == 0 or np.ptp(x) == 0:
             return cls(name, [], [], flags_missing, is_date, [])
-        cycles = [period for period in CYCLES if is_date and np.ptp(x) > 1.5 * period and np.ptp(x % period) > 0]
+        cycles = [
+            period for period in CYCLES if is_date and np.ptp(x) > 1.5 * period and np.ptp(x % period) > 0
+        ]
         return cls(name, *_fit_curve(x), flags_missing, is_date, cycles)
 
     def read(self, column: pd.Series) -> np.ndarray:
@@ -69,18 +71,24 @@ class Category:
     table: list[list[float]]
 
     @classmethod
-    def fit(cls, name: str, column: pd.Series, ranks: np.ndarray, folds: np.ndarray) -> tuple["Category", np.ndarray]:
+    def fit(
+        cls, name: str, column: pd.Series, ranks: np.ndarray, folds: np.ndarray
+    ) -> tuple["Category", np.ndarray]:
         """Also the training rows' features, in which a row's own fold has no part in its statistics."""
         labels = _read_labels(column)
         counts = labels.value_counts()
         if len(counts) > MAX_LEVELS:
-            raise ValueError(f"Column {name!r} has {len(counts):,} distinct values; the limit is {MAX_LEVELS:,}.")
+            raise ValueError(
+                f"Column {name!r} has {len(counts):,} distinct values; the limit is {MAX_LEVELS:,}."
+            )
         levels = counts.index[counts > 1]  # one row teaches nothing, and an identifier is not worth storing
         codes, size = levels.get_indexer(pd.Index(labels)), len(levels)
         common = min(size, ONE_HOT_LEVELS) if len(counts) > 1 else 0
         one_hot = np.eye(size + 1, common)
         if size <= ONE_HOT_LEVELS:
-            one_hot[-1] = one_hot[codes].mean(axis=0) * (len(counts) == size)  # unseen: average, or like the rare
+            one_hot[-1] = one_hot[codes].mean(axis=0) * (
+                len(counts) == size
+            )  # unseen: average, or like the rare
             return cls(name, levels.tolist(), one_hot.tolist()), one_hot[codes]
 
         def table(rows: np.ndarray) -> np.ndarray:
@@ -138,26 +146,38 @@ def _read_numbers(name: str, column: pd.Series) -> np.ndarray:
     if not pd.api.types.is_numeric_dtype(column):
         cells = column.astype(object).replace(r"^\s*$", None, regex=True)
         column = pd.to_numeric(cells, errors="coerce")
-        _refuse_strays(name, cells, column, 'a number. Correct it, or if the column holds labels, use `astype("category")`')
+        _refuse_strays(
+            name,
+            cells,
+            column,
+            'a number. Correct it, or if the column holds labels, use `astype("category")`',
+        )
     return column.to_numpy(float, na_value=np.nan)
 
 
 def _read_dates(name: str, column: pd.Series) -> np.ndarray:
     dates = pd.to_datetime(column, utc=True, format="ISO8601", errors="coerce")
     _refuse_strays(name, column, dates, "a date written like 2024-12-31")
-    return (dates - pd.Timestamp(0, tz="UTC").as_unit("s")).dt.total_seconds().to_numpy(float, na_value=np.nan)
+    return (
+        (dates - pd.Timestamp(0, tz="UTC").as_unit("s")).dt.total_seconds().to_numpy(float, na_value=np.nan)
+    )
 
 
 def _refuse_strays(name: str, cells: pd.Series, parsed: pd.Series, expected: str) -> None:
     strays = np.flatnonzero(parsed.isna().to_numpy() & cells.notna().to_numpy())
     if len(strays):
-        raise ValueError(f"Column {name!r} holds {cells.iloc[strays[0]]!r} in row {strays[0]} (counting from 0), which is not {expected}.")
+        raise ValueError(
+            f"Column {name!r} holds {cells.iloc[strays[0]]!r} in row {strays[0]} (counting from 0), which is not {expected}."
+        )
 
 
 def _read_labels(column: pd.Series) -> pd.Series:
     """As text, in which 3 and 3.0 are one label: a missing value turns a column of integers into floats."""
     codes, values = pd.factorize(column)
-    labels = [str(int(v) if isinstance(v, float | np.floating) and float(v).is_integer() else v).strip() for v in values]
+    labels = [
+        str(int(v) if isinstance(v, float | np.floating) and float(v).is_integer() else v).strip()
+        for v in values
+    ]
     return pd.Series(np.array([*labels, ""], object)[codes], dtype=object)
 
 

@@ -44,7 +44,9 @@ class Encoding:
 
     def transform(self, frame: pd.DataFrame) -> np.ndarray:
         frame = select_columns("X", frame, self.names)
-        return _stack([f for column in self.columns for f in column.encode(column.read(frame[column.name]))], len(frame))
+        return _stack(
+            [f for column in self.columns for f in column.encode(column.read(frame[column.name]))], len(frame)
+        )
 
     def for_export(self) -> tuple[dict[str, Any], Callable[..., Any]]:
         """Each column's spec, and `transform` in TensorFlow. Categories are strings; all else is float64."""
@@ -52,7 +54,8 @@ class Encoding:
 
         lookups = {
             column.name: tf.lookup.StaticHashTable(
-                tf.lookup.KeyValueTensorInitializer(column.levels, tf.range(len(column.levels))), len(column.levels)
+                tf.lookup.KeyValueTensorInitializer(column.levels, tf.range(len(column.levels))),
+                len(column.levels),
             )
             for column in self.columns
             if isinstance(column, Category) and column.levels
@@ -61,7 +64,9 @@ class Encoding:
         def interp(x: Any, knots: list[float], values: list[float]) -> Any:
             x = tf.clip_by_value(x, knots[0], knots[-1])
             piece = tf.searchsorted(tf.constant(knots[1:-1] + [np.inf], "float64"), x)
-            start, value, slope = (tf.gather(np.array(a), piece) for a in (knots, values, np.diff(values) / np.diff(knots)))
+            start, value, slope = (
+                tf.gather(np.array(a), piece) for a in (knots, values, np.diff(values) / np.diff(knots))
+            )
             return value + slope * (x - start)
 
         def encode(inputs: dict[str, Any]) -> Any:
@@ -69,12 +74,18 @@ class Encoding:
             for column in self.columns:
                 cells = inputs[column.name]
                 if isinstance(column, Category):
-                    cells = lookups[column.name][tf.strings.strip(cells)] if column.levels else tf.strings.length(cells) * 0
+                    cells = (
+                        lookups[column.name][tf.strings.strip(cells)]
+                        if column.levels
+                        else tf.strings.length(cells) * 0
+                    )
                 features += column.encode(cells, tf.experimental.numpy, interp)
             return tf.stack(features or [tf.zeros(tf.shape(inputs[self.names[0]]), "float64")], axis=1)
 
         encode.resources = list(lookups.values())  # type: ignore[attr-defined]
-        dtypes = {column.name: "string" if isinstance(column, Category) else "float64" for column in self.columns}
+        dtypes = {
+            column.name: "string" if isinstance(column, Category) else "float64" for column in self.columns
+        }
         return {name: tf.TensorSpec([None], dtype) for name, dtype in dtypes.items()}, encode
 
     def to_json(self) -> list[dict[str, Any]]:

@@ -19,7 +19,9 @@ def assign_parts(num_rows: int, groups: np.ndarray | None, rng: np.random.Genera
     return (rng.permutation(units) % count)[codes]
 
 
-def hold_out(parts: np.ndarray, folds: int, whole_parts: bool, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def hold_out(
+    parts: np.ndarray, folds: int, whole_parts: bool, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
     """Two masks, `(rows, folds)`: the rows that each fold trains on, and those that it is validated on.
 
     With `whole_parts`, a fold trains on nothing of its part, even if that has more rows than it needs.

@@ -16,6 +16,8 @@ class Kind:
     frequency_scale: float
     learning_rate: float
     input_noise: float = 0.0
+    dropout: float = 0.0
+    weight_decay: float = 0.01
     beta: float = 0.02
     moving_grid: bool = True
     screened: bool = False  # in a wide table, it sees only the features that trees found useful
@@ -29,11 +31,14 @@ class Recipe:
     batch_size: int
     network: dict[str, Any]  # arguments of `AdaptiveDDN`
 
+    def per_member(self, setting: str) -> list[Any]:
+        return [getattr(kind, setting) for kind in self.kinds for _ in range(self.folds)]
+
 
 PRECISE = Kind(0.4, 1.5e-2, screened=True)
 DETAILED = Kind(1.3, 1e-2)
 CAUTIOUS = Kind(0.15, 3e-3, input_noise=0.15, screened=True)
-FIXED = Kind(0.0, 1e-2, moving_grid=False, beta=0.005, screened=True)
+FIXED = Kind(0.0, 1e-2, moving_grid=False, beta=0.002, weight_decay=0.3, screened=True)
 
 
 def choose_recipe(quality: str, num_rows: int) -> Recipe:

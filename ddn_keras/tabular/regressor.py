@@ -62,7 +62,13 @@ class DDNRegressor(RegressorMixin, BaseEstimator):
         self.verbose = verbose
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, y_upper: Any = None, validation_data: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        y_upper: Any = None,
+        validation_data: Any = None,
     ) -> "DDNRegressor":
         """Trains, validates and stops by itself.
 
@@ -86,12 +92,19 @@ class DDNRegressor(RegressorMixin, BaseEstimator):
             inputs.to_matrix("y", low, self.model_.num_targets)
         else:
             settings = (per_target(name, getattr(self, name), count) for name in ("resolution", "bounds"))
-            supports = [infer_support(*target) for target in zip(low[used].T, high[used].T, *settings, strict=True)]
+            supports = [
+                infer_support(*target) for target in zip(low[used].T, high[used].T, *settings, strict=True)
+            ]
         limits = np.where(used[:, None, None], [support.limits for support in supports], [-np.inf, np.inf])
         inputs.check_bounds(low, high, limits, names)
 
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        frame, low, high, weights = frame[used], low[used], high[used], (weights[used] / weights[used].mean()).astype("float32")
+        frame, low, high, weights = (
+            frame[used],
+            low[used],
+            high[used],
+            (weights[used] / weights[used].mean()).astype("float32"),
+        )
         parts = folds.assign_parts(len(frame), None if groups is None else _group_codes(groups, used), rng)
         if tuning:
             encoding, x = self.encoding_, self.encoding_.transform(frame)
@@ -105,8 +118,15 @@ class DDNRegressor(RegressorMixin, BaseEstimator):
             validation = Sample(*(values[held.any(axis=1)] for values in data)), held[held.any(axis=1)]
         else:
             sample = _read_validation(encoding, names, count, *validation_data)
-            trains_on, validation = np.ones((len(x), recipe.folds), bool), (sample, np.ones((len(sample.x), recipe.folds), bool))
-        model = self.model_.select(range(self.model_.members)) if tuning else new_ensemble(recipe, data, trains_on, supports, rng)
+            trains_on, validation = (
+                np.ones((len(x), recipe.folds), bool),
+                (sample, np.ones((len(sample.x), recipe.folds), bool)),
+            )
+        model = (
+            self.model_.select(range(self.model_.members))
+            if tuning
+            else new_ensemble(recipe, data, trains_on, supports, rng)
+        )
         model, self.history_ = fit_ensemble(model, recipe, (data, trains_on), validation, rng, self.verbose)
         model.target_names = tuple(names) if names else None
         self._adopt(model, encoding, hasattr(self, "feature_names_in_") if tuning else _has_names(X), None)
@@ -129,14 +149,20 @@ class DDNRegressor(RegressorMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The mean log-likelihood. Higher is better."""
         log_prob = self.predict_distribution(X).log_prob(y)
-        weights = np.ones(len(log_prob)) if sample_weight is None else inputs.read_weights(sample_weight, len(log_prob))
+        weights = (
+            np.ones(len(log_prob))
+            if sample_weight is None
+            else inputs.read_weights(sample_weight, len(log_prob))
+        )
         return float(np.average(log_prob[weights > 0], weights=weights[weights > 0]))
 
     def calibrate(self, X: Any, y: Any) -> "DDNRegressor":
         """Prepares `predict_interval` and `predict_region`, from rows that `fit` has not seen."""
         dist = self.predict_distribution(X)
         values, _, _ = _read_targets(y, None, None, len(dist), self.model_.target_names)
-        self.calibration_: Calibration | None = Calibration.fit(dist, inputs.to_matrix("y", values, dist.num_targets))
+        self.calibration_: Calibration | None = Calibration.fit(
+            dist, inputs.to_matrix("y", values, dist.num_targets)
+        )
         return self
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
@@ -150,7 +176,9 @@ class DDNRegressor(RegressorMixin, BaseEstimator):
     def save(self, path: str | Path) -> None:
         """Saves everything to one `.keras` file, which `ddn_keras.load` opens."""
         check_is_fitted(self)
-        parameters = self.get_params() | {"random_state": self.random_state if np.isscalar(self.random_state) else None}
+        parameters = self.get_params() | {
+            "random_state": self.random_state if np.isscalar(self.random_state) else None
+        }
         state = {
             "parameters": parameters,
             "columns": self.encoding_.to_json(),
@@ -186,7 +214,9 @@ class DDNRegressor(RegressorMixin, BaseEstimator):
         tags.regressor_tags.poor_score = True  # scikit-learn's check takes `score` to be R squared
         return tags
 
-    def _adopt(self, model: AdaptiveDDN, encoding: Encoding, named: bool, calibration: Calibration | None) -> None:
+    def _adopt(
+        self, model: AdaptiveDDN, encoding: Encoding, named: bool, calibration: Calibration | None
+    ) -> None:
         self.model_, self.encoding_, self.calibration_ = model, encoding, calibration
         self.n_features_in_ = len(encoding.columns)
         vars(self).pop("feature_names_in_", None)
@@ -217,17 +247,23 @@ def _to_frame(X: Any, names: list[str] | None = None, by_name: bool = True) -> p
         if frame.empty:
             raise ValueError(f"`X` is empty: its shape is {frame.shape}.")
         if frame.columns.has_duplicates:
-            raise ValueError(f"`X` has more than one column named {frame.columns[frame.columns.duplicated()][0]!r}.")
+            raise ValueError(
+                f"`X` has more than one column named {frame.columns[frame.columns.duplicated()][0]!r}."
+            )
     else:
         frame = pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False)).infer_objects()
     if isinstance(X, pd.DataFrame) and _has_names(X) and by_name:
         return frame
     if names is not None and len(names) != frame.shape[1]:
-        raise ValueError(f"X has {frame.shape[1]} features, but DDNRegressor is expecting {len(names)} features as input.")
+        raise ValueError(
+            f"X has {frame.shape[1]} features, but DDNRegressor is expecting {len(names)} features as input."
+        )
     return frame.set_axis(names or [f"x{i}" for i in range(frame.shape[1])], axis=1)
 
 
-def _read_targets(y: Any, y_upper: Any, sample_weight: Any, num_rows: int, names: Any) -> tuple[np.ndarray, ...]:
+def _read_targets(
+    y: Any, y_upper: Any, sample_weight: Any, num_rows: int, names: Any
+) -> tuple[np.ndarray, ...]:
     """The targets' lower and upper ends, and the weights."""
     if y is None:
         raise ValueError("DDNRegressor requires y to be passed, but the target y is None.")

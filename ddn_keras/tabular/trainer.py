@@ -76,8 +76,15 @@ def _loop_on_tensorflow(model: keras.Model) -> Callable[[Any], None]:
 def _loop_on_jax(model: keras.Model) -> Callable[[Any], None]:
     import jax
 
-    variables = (model.trainable_variables, model.non_trainable_variables, model.optimizer.variables, model.metrics_variables)
-    scan = jax.jit(lambda state, batches: jax.lax.scan(lambda *args: model.train_step(*args)[::-1], state, batches)[0])
+    variables = (
+        model.trainable_variables,
+        model.non_trainable_variables,
+        model.optimizer.variables,
+        model.metrics_variables,
+    )
+    scan = jax.jit(
+        lambda state, batches: jax.lax.scan(lambda *args: model.train_step(*args)[::-1], state, batches)[0]
+    )
 
     def loop(batches: Any) -> None:
         state = scan(tuple([variable.value for variable in group] for group in variables), batches)

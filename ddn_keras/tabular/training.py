@@ -57,11 +57,13 @@ def train(
     model: AdaptiveDDN, recipe: Recipe, rows: Rows, held_out: Rows, rng: np.random.Generator, verbose: bool
 ) -> Checkpoints:
     """Leaves the best checkpoints in `model`, whose members are ordered by kind and then by fold."""
-    rates = [kind.learning_rate for kind in recipe.kinds for _ in range(recipe.folds)]
+    rates, decays = recipe.per_member("learning_rate"), recipe.per_member("weight_decay")
     interval = STEPS_PER_CALL * -(-recipe.steps // (MAX_CHECKS * STEPS_PER_CALL))
-    bar = tqdm(total=recipe.steps, desc="Training", unit="step", disable=not verbose, leave=False, mininterval=0.5)
+    bar = tqdm(
+        total=recipe.steps, desc="Training", unit="step", disable=not verbose, leave=False, mininterval=0.5
+    )
     with bar, borrow_trainer(model) as trainer:
-        trainer.model.optimizer.restart(trainer.model.trainable_variables, rates, recipe.steps)
+        trainer.model.optimizer.restart(trainer.model.trainable_variables, rates, decays, recipe.steps)
         checkpoints, batches = Checkpoints(trainer, recipe, held_out), _batches(rows, recipe, rng)
         for step in range(STEPS_PER_CALL, recipe.steps + 1, STEPS_PER_CALL):
             trainer.take_steps(next(batches))
