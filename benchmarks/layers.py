@@ -9,21 +9,18 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import trials
+from benchmarks.pages import DOCS, publish
 from benchmarks.stock import stock_loss, stock_twin
 from ddn_keras import build_ddn
 
-ROWS = 2048
+ROWS = 8192
 
 
 def rows_per_second(work: Callable[[], Any]) -> float:
-    """The best of three, after one run that compiles. Zero if it cannot be compiled."""
-    try:
-        work()
-    except Exception as error:
-        print(f"Skipped: {type(error).__name__}: {str(error).strip().splitlines()[-1][:100]}")
-        return 0.0
+    """The best of two, after one run that compiles."""
+    work()
     seconds = []
-    for _ in range(3):
+    for _ in range(2):
         start = time.perf_counter()
         work()
         seconds.append(time.perf_counter() - start)
@@ -33,7 +30,7 @@ def rows_per_second(work: Callable[[], Any]) -> float:
 def measure(model: keras.Model, x: np.ndarray, y: np.ndarray) -> dict[str, float]:
     return {
         "train": rows_per_second(lambda: model.fit(x, y, batch_size=64, verbose=0)),
-        "predict": rows_per_second(lambda: model.predict(x, batch_size=256, verbose=0)),
+        "predict": 4 * rows_per_second(lambda: model.predict(np.tile(x, (4, 1)), batch_size=256, verbose=0)),
     }
 
 
@@ -43,14 +40,13 @@ def main() -> None:
     x, bins = rng.normal(size=(ROWS, 8)), rng.integers(1024, size=ROWS)
     model = build_ddn(8, preset="paper")
     rows = {"ddn-keras": measure(model, x, bins)}
-    for jit_compile in (False, True) if keras.backend.backend() == "tensorflow" else (True,):
-        twin = stock_twin(model, repeat_edges=False)
-        twin.compile(model.default_optimizer(None), stock_loss, jit_compile=jit_compile)
-        rows[f"stock layers, jit_compile={jit_compile}"] = measure(twin, x, bins)
+    twin = stock_twin(model, repeat_edges=False)
+    twin.compile(model.default_optimizer(None), stock_loss)  # on TensorFlow, Keras cannot give bilinear resizing to XLA
+    rows["stock layers"] = measure(twin, x, bins)
     table = pd.DataFrame(rows).T.rename_axis("rows a second")
-    table.loc["ratio to the faster stock"] = table.iloc[0] / table.iloc[1:].max()
+    table.loc["ratio"] = table.iloc[0] / table.iloc[1]
     table.round(1).to_csv(args.out / f"layers_{keras.backend.backend()}.csv")
-    print(table.round(1).to_markdown())
+    publish(DOCS / "speed.md", f"layers-{keras.backend.backend()}", table.map("{:,.1f}".format))
 
 
 if __name__ == "__main__":

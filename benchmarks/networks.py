@@ -49,8 +49,8 @@ def validation_rows(num_rows: int, seed: int, share: float = 0.15) -> np.ndarray
 
 def fit_network(
     name: str,
-    x: np.ndarray,
-    y: np.ndarray,
+    x: Any,
+    y: Any,
     validation: np.ndarray,
     seed: int,
     max_steps: int = 2000,
@@ -66,9 +66,7 @@ def fit_network(
 
     def batches() -> Iterator[Any]:
         while True:
-            for index in np.resize(
-                rng.permutation(len(rows[2])), (-(-len(rows[2]) // batch_size), batch_size)
-            ):
+            for index in np.resize(rng.permutation(len(rows[2])), (-(-len(rows[2]) // batch_size), batch_size)):
                 yield keras.tree.map_structure(lambda values, index=index: values[index], rows)
 
     model.fit(

@@ -14,9 +14,7 @@ def publish(page: Path, name: str, table: pd.DataFrame) -> None:
     print(f"\n{name}\n{text}")
     if page.exists():
         pattern = re.compile(f"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
-        page.write_text(
-            pattern.sub(lambda match: f"{match[1]}{text}\n{match[2]}", page.read_text("utf-8")), "utf-8"
-        )
+        page.write_text(pattern.sub(lambda match: f"{match[1]}{text}\n{match[2]}", page.read_text("utf-8")), "utf-8")
 
 
 def mean_and_std(values: pd.Series) -> str:

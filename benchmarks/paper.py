@@ -50,12 +50,9 @@ class Experiments:
         x, y, x_test, y_test = _split(table, trial)
         if noise:
             rng = np.random.default_rng(trial)
-            x_test, y_test = (
-                np.repeat(rows, 2 if self.quick else NOISY_VARIANTS, axis=0) for rows in (x_test, y_test)
-            )
+            x_test, y_test = (np.repeat(rows, 2 if self.quick else NOISY_VARIANTS, axis=0) for rows in (x_test, y_test))
             x, x_test = (
-                (1 - NOISE_SHARE) * rows + NOISE_SHARE * rng.uniform(-1, 1, rows.shape)
-                for rows in (x, x_test)
+                (1 - NOISE_SHARE) * rows + NOISE_SHARE * rng.uniform(-1, 1, rows.shape) for rows in (x, x_test)
             )
         held, candidates = validation_rows(len(x), trial), []
         for beta in BETAS[model]:
@@ -75,9 +72,7 @@ class Experiments:
         fitted = fit_network(model, x, y, validation_rows(len(x), trial), trial, **self.training)
         dist = fitted.predict_distribution(x_test)
         if trial == 0:
-            self._keep(
-                f"map_{table}_{model}", dist[0].pdf_grid(paper_report.map_grid(table).reshape(-1, 2))[0]
-            )
+            self._keep(f"map_{table}_{model}", dist[0].pdf_grid(paper_report.map_grid(table).reshape(-1, 2))[0])
             self._keep(f"map_{table}_observed", y_test[0])
         return {"log_likelihood": metrics.log_likelihood(dist, y_test)}
 
@@ -99,20 +94,13 @@ def _split(table: str, trial: int) -> tuple[np.ndarray, ...]:
 
 def main() -> None:
     parser = trials.parser(__doc__)
-    parser.add_argument(
-        "--quick", action="store_true", help="one short trial of a few models, to check that it runs"
-    )
+    parser.add_argument("--quick", action="store_true", help="one short trial of a few models, to check that it runs")
     parser.add_argument("--docs", type=Path, help="folder for the pictures and the tables (default: --out)")
     args = parser.parse_args()
     experiments, repeats = Experiments(args.out, args.quick), range(1 if args.quick else 10)
     has_tfp = keras.backend.backend() == "tensorflow"
     models = [model for model in MODELS if has_tfp or model not in ("mdn", "nfn")]
-    toys = [
-        {"task": t, "model": m, "trial": i}
-        for m in models + ABLATIONS
-        for t in ("m2u", "mng")
-        for i in repeats
-    ]
+    toys = [{"task": t, "model": m, "trial": i} for m in models + ABLATIONS for t in ("m2u", "mng") for i in repeats]
     tables = [
         {"table": t, "model": m, "noise": noise, "trial": i}
         for m in models[::-1]

@@ -51,9 +51,7 @@ def comparison(results: pd.DataFrame, score: str) -> pd.DataFrame:
     for (table, noise), trials in results.groupby(["table", "noise"], sort=False):
         theirs = dict(zip(NAMES, published[TABLES.index(table), int(noise)], strict=True))
         ours = trials.groupby("model")[score]
-        row = {
-            NAMES[m]: f"{mean_and_std(ours.get_group(m))} ({theirs[m]})" for m in NAMES if m in ours.groups
-        }
+        row = {NAMES[m]: f"{mean_and_std(ours.get_group(m))} ({theirs[m]})" for m in NAMES if m in ours.groups}
         if "ddn" in ours.groups:
             mean, std = map(float, theirs["ddn"].split("±"))
             shortfall = (ours.mean()["ddn"] - mean) * (1 if score == "calibration_error" else -1)
@@ -66,13 +64,9 @@ def comparison(results: pd.DataFrame, score: str) -> pd.DataFrame:
 
 def draw_curves(results: Path, panels: dict[str, list[str]], path: Path) -> None:
     figure = Figure(figsize=(3.4 * len(panels), 5.2), layout="constrained")
-    for task, row in zip(
-        ("m2u", "mng"), figure.subplots(2, len(panels), sharex=True, sharey="row"), strict=True
-    ):
+    for task, row in zip(("m2u", "mng"), figure.subplots(2, len(panels), sharex=True, sharey="row"), strict=True):
         for (title, models), axes in zip(panels.items(), row, strict=True):
-            axes.fill_between(
-                TOY_GRID, TOYS[task].pdf_grid([TOY_X], TOY_GRID)[0], color="0.85", label="truth"
-            )
+            axes.fill_between(TOY_GRID, TOYS[task].pdf_grid([TOY_X], TOY_GRID)[0], color="0.85", label="truth")
             for model in models:
                 for file in results.glob(f"paper_pictures/curve_{task}_{model}.csv"):
                     color = "C0" if model == "ddn" else "C1"
@@ -93,9 +87,7 @@ def draw_maps(results: Path, path: Path) -> None:
                 mesh = axes.pcolormesh(
                     *np.moveaxis(map_grid(table), -1, 0), log_density, vmin=top - 5, vmax=top, cmap="Blues"
                 )
-                axes.plot(
-                    *pd.read_csv(file.with_name(f"map_{table}_observed.csv")).value, "r+", label="observed"
-                )
+                axes.plot(*pd.read_csv(file.with_name(f"map_{table}_observed.csv")).value, "r+", label="observed")
                 axes.set(title=f"{table}: {NAMES[model]}", xlabel=list(labels)[0], ylabel=list(labels)[1])
                 if model == "ddn":
                     axes.legend(fontsize=8)
@@ -117,8 +109,6 @@ def write(results: Path, docs: Path) -> None:
                 name,
                 table.reindex([m for m in NAMES | ABLATED if m in table.index]).rename(NAMES | ABLATED),
             )
-    draw_curves(
-        results, {title: [model, "ddn"] for model, title in ABLATED.items()}, images / "paper_figure3.png"
-    )
+    draw_curves(results, {title: [model, "ddn"] for model, title in ABLATED.items()}, images / "paper_figure3.png")
     draw_curves(results, {title: [model] for model, title in NAMES.items()}, images / "paper_figure4.png")
     draw_maps(results, images / "paper_figure5.png")

@@ -15,16 +15,12 @@ Row = dict[str, Any]
 def parser(description: str | None) -> argparse.ArgumentParser:
     """The arguments that every benchmark takes."""
     result = argparse.ArgumentParser(description=description)
-    result.add_argument(
-        "--out", type=Path, default=RESULTS, help="folder of results; finished trials are kept"
-    )
+    result.add_argument("--out", type=Path, default=RESULTS, help="folder of results; finished trials are kept")
     result.add_argument("--only", nargs="+", default=[], metavar="KEY=A,B", help="such as table=yacht,fish")
     return result
 
 
-def run(
-    path: Path, trials: Sequence[Row], measure: Callable[..., Row], only: Sequence[str] = ()
-) -> pd.DataFrame:
+def run(path: Path, trials: Sequence[Row], measure: Callable[..., Row], only: Sequence[str] = ()) -> pd.DataFrame:
     """Calls `measure(**trial)` for each trial that `path` lacks, and returns all of the file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     for key, values in (condition.split("=") for condition in only):

@@ -6,13 +6,16 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from benchmarks import trials
+from benchmarks.contenders import OURS
+from benchmarks.pages import DOCS, publish
 from benchmarks.peers import PEERS
 from ddn_keras.datasets import load_uci
 
 TABLES = ["yacht", "boston", "concrete", "energy", "fish", "power", "protein"]
-MODELS = PEERS
+MODELS = PEERS | OURS
 
 
 def test_rows(table: str) -> list[list[int]]:
@@ -35,6 +38,17 @@ def measure(table: str, model: str, split: int) -> trials.Row:
     return fitted.scores(x_test, y_test) | {"seconds": seconds}
 
 
+def report(results: pd.DataFrame) -> None:
+    """A figure from fewer than all of a table's splits says how many."""
+    counts = results.pivot_table("split", "model", "table", "count")
+    partial = counts.map(lambda n: f" ({n:.0f})").where(counts < counts.max(), "")
+    for score, digits in [("nll", 2), ("crps", 3), ("coverage", 3), ("seconds", 1)]:
+        means = results.pivot_table(score, "model", "table")
+        table = means.map(f"{{:.{digits}f}}".format, na_action="ignore") + partial
+        table = table.reindex(index=[model for model in MODELS if model in means.index], columns=TABLES)
+        publish(DOCS / "accuracy.md", score, table)
+
+
 def main() -> None:
     args = trials.parser(__doc__).parse_args()
     plan = [
@@ -44,7 +58,7 @@ def main() -> None:
         for split in range(len(test_rows(table)))
     ]
     results = trials.run(args.out / "uci.csv", plan, measure, args.only)
-    print(results.drop(columns="split").groupby(["table", "model"]).mean().round(3).to_markdown())
+    report(results)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import ddn_keras.baselines  # noqa: F401 (registers their classes)
 from ddn_keras.models.files import load_model
 from ddn_keras.tabular import DDNRegressor
 

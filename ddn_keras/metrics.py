@@ -1,6 +1,9 @@
 """Scores of predicted distributions against observed targets."""
 
+from typing import Any
+
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from ddn_keras.distributions import Distribution
@@ -40,9 +43,7 @@ def coverage(dist: Distribution, y: ArrayLike, level: float = 0.9) -> float:
     """The share of rows whose `y` is inside `dist.interval(level)`."""
     values = np.ravel(y)
     if len(values) != len(dist) or np.isnan(values).any():
-        raise ValueError(
-            f"`y` must hold {len(dist)} numbers, none of them NaN. Received the shape {np.shape(y)}."
-        )
+        raise ValueError(f"`y` must hold {len(dist)} numbers, none of them NaN. Received the shape {np.shape(y)}.")
     low, high = dist.interval(level).T
     return float(np.mean((low <= values) & (values <= high)))
 
@@ -51,7 +52,31 @@ def sse(dist: Distribution, grid: ArrayLike, true_density: ArrayLike) -> float:
     """The sum over `grid` of squared errors against `true_density`, `(n, g)`, averaged over the rows."""
     predicted = dist.pdf_grid(grid)
     if np.shape(true_density) != predicted.shape:
-        raise ValueError(
-            f"`true_density` must have the shape {predicted.shape}. Received: {np.shape(true_density)}."
-        )
+        raise ValueError(f"`true_density` must have the shape {predicted.shape}. Received: {np.shape(true_density)}.")
     return float(np.square(predicted - true_density).sum(axis=1).mean())
+
+
+def summary(dist: Distribution, y: Any) -> dict[str, Any]:
+    """The joint `nll`, and for each target by name its `crps`, `coverage_90` and `calibration_error`."""
+    result: dict[str, Any] = {"rows": len(dist), "nll": -log_likelihood(dist, y), "targets": {}}
+    named = isinstance(y, pd.DataFrame) and dist.num_targets > 1 and dist.target_names
+    columns = np.asarray(y[list(dist.target_names or [])] if named else y, float).reshape(len(dist), -1).T
+    for j, name in enumerate(dist.target_names or [f"y{j}" for j in range(dist.num_targets)]):
+        scorers = {"crps": crps, "coverage_90": coverage, "calibration_error": calibration_error}
+        result["targets"][name] = {key: score(dist.marginal(j), columns[j]) for key, score in scorers.items()}  # type: ignore[operator]
+    return result
+
+
+def feature_importance(model: Any, x: Any, y: Any, seed: int | None = 0) -> pd.Series:
+    """For each column of `x`, the log-likelihood that `model` loses when that column is shuffled."""
+    frame, order = pd.DataFrame(x), np.random.default_rng(seed).permutation(len(x))
+
+    def score(rows: pd.DataFrame) -> float:
+        return log_likelihood(model.predict_distribution(rows if isinstance(x, pd.DataFrame) else rows.to_numpy()), y)
+
+    losses, whole = {}, score(frame)
+    for name, column in frame.items():
+        shuffled = frame.copy(deep=False)
+        shuffled[name] = column.array.take(order)
+        losses[name] = whole - score(shuffled)
+    return pd.Series(losses)

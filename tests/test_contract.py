@@ -74,9 +74,7 @@ def case(request):
     # A grid fine enough for quadrature, on which counts and point masses fall just left of a node.
     low, high = one.quantile([1e-7, 1 - 1e-7]).T
     grid = np.linspace(low.min() - 1e-3, high.max() + 1e-3, 30 * 1024)
-    atoms = {"counts": np.arange(high.max() + 1), "lumpy": np.array([0, 0.7])}.get(
-        request.param, np.array([])
-    )
+    atoms = {"counts": np.arange(high.max() + 1), "lumpy": np.array([0, 0.7])}.get(request.param, np.array([]))
     return SimpleNamespace(
         name=request.param, model=model, history=history, x=x, y=y, dist=dist, one=one, grid=grid, atoms=atoms,
         observed=values[:ROWS], spread=values.std(), cdf=one.cdf_grid(grid),
@@ -172,9 +170,7 @@ def test_a_reload_changes_nothing(case, tmp_path):
     loaded = load(tmp_path / "model.keras")
     assert type(loaded) is type(case.model)
     expected = case.dist.log_prob(case.y[:ROWS])
-    np.testing.assert_array_equal(
-        loaded.predict_distribution(case.x[:ROWS]).log_prob(case.y[:ROWS]), expected
-    )
+    np.testing.assert_array_equal(loaded.predict_distribution(case.x[:ROWS]).log_prob(case.y[:ROWS]), expected)
 
 
 @pytest.mark.skipif(not ON_TENSORFLOW, reason="export needs the TensorFlow backend")
@@ -196,8 +192,6 @@ def test_the_export_agrees(case, tmp_path):
     np.testing.assert_allclose(last(ask("mean")), case.one.mean(), **close)
     levels = np.linspace(0.05, 0.95, 16)
     np.testing.assert_allclose(last(ask("quantile", levels=levels)), case.one.quantile(levels), **close)
-    first, second = (
-        last(ask("sample", num_samples=tf.constant(2000), seed=tf.constant(seed))) for seed in (1, 2)
-    )
+    first, second = (last(ask("sample", num_samples=tf.constant(2000), seed=tf.constant(seed))) for seed in (1, 2))
     assert not np.array_equal(first, second)
     assert np.all(np.abs(first.mean(axis=1) - case.one.mean()) < 4.5 * case.one.std() / np.sqrt(2000))

@@ -90,9 +90,7 @@ class GaussianMixture(Joint):
         self.num_targets = self.loc.shape[-1]
 
     def log_prob(self, y: Tensor) -> Tensor:
-        return ops.logsumexp(
-            self.log_weights + ops.sum(Normal(self.loc, self.scale).log_prob(y), axis=-1), axis=0
-        )
+        return ops.logsumexp(self.log_weights + ops.sum(Normal(self.loc, self.scale).log_prob(y), axis=-1), axis=0)
 
     def draw(self, noise: Tensor) -> Tensor:
         draws = Normal(self.loc, self.scale).invert(noise[..., :-1])

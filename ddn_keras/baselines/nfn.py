@@ -18,9 +18,7 @@ class NFN(Baseline):
     def __init__(
         self, num_features: int | None = None, num_targets: int = 1, num_flows: int = 5, **kwargs: Any
     ) -> None:
-        super().__init__(
-            num_features, num_targets, {"num_flows": positive_int("num_flows", num_flows, 64)}, **kwargs
-        )
+        super().__init__(num_features, num_targets, {"num_flows": positive_int("num_flows", num_flows, 64)}, **kwargs)
         self.num_flows = num_flows
         self.point_cost = 4 if num_targets == 1 else 512
 

@@ -21,6 +21,7 @@ class Source:
     separator: str = ","
     header: bool = False
     positions: tuple[int, ...] | None = None  # where `columns` stand in the file, if not in order
+    complete: bool = True  # then a row with an empty cell, which some copies have, is none of the table's
     group: str | None = None  # identifies related rows, and is no feature
 
 
@@ -150,6 +151,7 @@ UCI_TABLES = {
         num_rows=3395,
         num_targets=4,
         fingerprint=1261.626,
+        complete=False,
         header=True,
         positions=(*range(1, 11), *range(15, 20), *range(11, 15)),
     ),

@@ -77,7 +77,8 @@ def _read_published(path: Path, source: Source) -> pd.DataFrame:
             frame = pd.read_csv(stream, sep=source.separator, header=header, na_values="?")
     columns = source.columns.split()
     positions = list(source.positions or range(len(columns)))
-    return frame.dropna(how="all").iloc[:, positions].set_axis(columns, axis=1).reset_index(drop=True)
+    frame = frame.iloc[:, positions].set_axis(columns, axis=1)
+    return frame.dropna(how="any" if source.complete else "all", ignore_index=True)
 
 
 def _verify(frame: pd.DataFrame, source: Source) -> None:

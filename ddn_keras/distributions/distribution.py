@@ -14,7 +14,7 @@ from ddn_keras.distributions import region
 from ddn_keras.distributions.joint import NUM_NODES
 from ddn_keras.distributions.region import IntervalRegion, Region
 from ddn_keras.distributions.runner import Runner
-from ddn_keras.distributions.support import Scaling
+from ddn_keras.distributions.support import Scaling, Support
 from ddn_keras.distributions.univariate import Cells, Tensor, mass_between
 
 MAX_RESULT_SIZE = 2**28  # numbers: 2 GiB
@@ -40,6 +40,16 @@ class Distribution:
     def num_targets(self) -> int:
         return len(self._scalings)
 
+    @property
+    def supports(self) -> list[Support]:
+        """Which values each target can take."""
+        return [scaling.support for scaling in self._scalings]
+
+    @property
+    def scales(self) -> list[float]:
+        """The unit in which each target was modelled. Answers are precise to about 1e-7 of it."""
+        return [scaling.scale for scaling in self._scalings]
+
     def __len__(self) -> int:
         return len(tree.flatten(self._rows)[0])
 
@@ -58,15 +68,11 @@ class Distribution:
         names = list(self.target_names or [])
         index = names.index(target) if isinstance(target, str) and target in names else target
         if isinstance(index, str) or not -self.num_targets <= index < self.num_targets:
-            raise ValueError(
-                f"No target {target!r}. The targets are {names or list(range(self.num_targets))}."
-            )
+            raise ValueError(f"No target {target!r}. The targets are {names or list(range(self.num_targets))}.")
         if self.num_targets == 1:
             return self
         index %= self.num_targets
-        return replace(
-            self, _scalings=[self._scalings[index]], target_names=names[index : index + 1], _target=index
-        )
+        return replace(self, _scalings=[self._scalings[index]], target_names=names[index : index + 1], _target=index)
 
     def log_prob(self, y: ArrayLike) -> np.ndarray:
         """The log-density at `y`, `(n,)`. At a count or a point mass, the log-probability."""
@@ -112,9 +118,7 @@ class Distribution:
         """`(n, len(levels))`, or `(n,)` for a scalar level."""
         scaling, wanted = self._scaling("quantile"), np.asarray(levels, float)
         if wanted.ndim > 1 or wanted.size == 0 or not np.all((wanted >= 0) & (wanted <= 1)):
-            raise ValueError(
-                f"`levels` must be a number or a list of numbers from 0 to 1. Received: {levels}."
-            )
+            raise ValueError(f"`levels` must be a number or a list of numbers from 0 to 1. Received: {wanted}.")
         distinct, position = np.unique(wanted, return_inverse=True)
         scaled = self._ask("invert", np.clip(logit(distinct), -80, 80).astype("float32")[None])
         result = scaling.to_raw(np.maximum.accumulate(scaled, axis=1))  # rounding must not make them cross
@@ -146,9 +150,7 @@ class Distribution:
         self._check_size(k * self.num_targets)
         rng, width = np.random.default_rng(seed), self.num_targets + 1
         noises = ((block, rng.logistic(size=(len(block), k, width))) for _, block in self._blocks())
-        return self._to_raw(
-            np.concatenate([block._ask("draw", noise.astype("float32")) for block, noise in noises])
-        )
+        return self._to_raw(np.concatenate([block._ask("draw", noise.astype("float32")) for block, noise in noises]))
 
     def crps(self, y: ArrayLike) -> np.ndarray:
         """The continuous ranked probability score of `y`, `(n,)`, in the target's units. Lower is better."""
@@ -194,9 +196,7 @@ class Distribution:
         level = np.concatenate(levels)
         threshold = np.exp(level - sum(np.log(scaling.scale) for scaling in self._scalings))
         if self.num_targets > 1:
-            return Region(
-                threshold, lambda y: self._ask("log_prob", self._to_scaled(self._each_row(y)))[:, 0] >= level
-            )
+            return Region(threshold, lambda y: self._ask("log_prob", self._to_scaled(self._each_row(y)))[:, 0] >= level)
         owner, ends = (
             np.repeat(np.arange(len(self)), [len(row) for row in intervals]),
             np.concatenate(intervals),
@@ -206,9 +206,7 @@ class Distribution:
             value = np.broadcast_to(self._to_scaled(self._each_row(y))[:, 0], len(self))[owner]
             return np.bincount(owner, (ends[:, 0] <= value) & (value <= ends[:, 1]), len(self)) > 0
 
-        return IntervalRegion(
-            threshold, contains, np.split(self._to_raw(ends), np.flatnonzero(np.diff(owner)) + 1)
-        )
+        return IntervalRegion(threshold, contains, np.split(self._to_raw(ends), np.flatnonzero(np.diff(owner)) + 1))
 
     def hdr_level(self, y: ArrayLike) -> np.ndarray:
         """The coverage at which `hdr` starts to contain `y`, `(n,)`: near 0 at the mode, near 1 for an outlier."""
@@ -290,20 +288,14 @@ class Distribution:
 
     def _points(self, given: Any, name: str) -> np.ndarray:
         """`given` as `(m, d)`."""
-        if (
-            isinstance(given, pd.DataFrame)
-            and self.target_names
-            and set(self.target_names) <= set(given.columns)
-        ):
+        if isinstance(given, pd.DataFrame) and self.target_names and set(self.target_names) <= set(given.columns):
             given = given[list(self.target_names)]
         values, d = np.asarray(given, float), self.num_targets
         if values.size == 0 or values.ndim > 2 or (values.shape[-1:] != (d,) and (d > 1 or values.ndim == 2)):
             expected = "(rows,)" if d == 1 else f"(rows, {d})"
             raise ValueError(f"`{name}` must have the shape {expected}. Received: {values.shape}.")
         if np.isnan(values).any():
-            raise ValueError(
-                f"`{name}` holds NaN, first in row {np.isnan(values.reshape(-1, d)).any(1).argmax()}."
-            )
+            raise ValueError(f"`{name}` holds NaN, first in row {np.isnan(values.reshape(-1, d)).any(1).argmax()}.")
         return values.reshape(-1, d)
 
     def _check_size(self, per_row: int) -> None:

@@ -96,9 +96,7 @@ class Histogram(Univariate):
         half, ends = self.bin_masses[..., 1:-1] / 2, constant(tail_weights)
         weights = [self.bin_masses[..., :1] * ends, half, half, self.bin_masses[..., -1:] * ends]
         weights = ops.concatenate(weights, axis=-1)
-        return self.base.invert(constant(np.concatenate([tail, *inner, -tail]))) + ops.zeros_like(
-            weights
-        ), weights
+        return self.base.invert(constant(np.concatenate([tail, *inner, -tail]))) + ops.zeros_like(weights), weights
 
     @cached_property
     def _mass_before(self) -> Tensor:

@@ -69,9 +69,7 @@ class Histogram2D(Joint):
 
     def draw(self, noise: Tensor) -> Tensor:
         first = self.marginal(0).invert(noise[..., 0])
-        row = ops.take_along_axis(
-            self.log_masses, bin_index(self.base, first, self.num_bins)[..., None], axis=1
-        )
+        row = ops.take_along_axis(self.log_masses, bin_index(self.base, first, self.num_bins)[..., None], axis=1)
         second = Histogram(self.base, ops.log_softmax(row)).invert(noise[..., 1:2])[..., 0]
         return ops.stack([first, second], axis=-1)
 
@@ -102,9 +100,7 @@ class Chain(Joint):
 
     def log_prob(self, y: Tensor) -> Tensor:
         values = ops.unstack(y[None], self.num_targets, axis=-1)
-        terms = (
-            self._conditional(values[:j]).log_prob(values[j][..., None]) for j in range(self.num_targets)
-        )
+        terms = (self._conditional(values[:j]).log_prob(values[j][..., None]) for j in range(self.num_targets))
         return ops.logsumexp(self.log_weights + sum(term[..., 0] for term in terms), axis=0)
 
     def draw(self, noise: Tensor) -> Tensor:

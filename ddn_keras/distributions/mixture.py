@@ -42,9 +42,7 @@ class Mixture(Univariate):
         quantiles = self.components.invert(log_odds)
         low, high = ops.min(quantiles, axis=0), ops.max(quantiles, axis=0)
 
-        def refine(
-            iteration: Tensor, y: Tensor, low: Tensor, high: Tensor, done: Tensor
-        ) -> tuple[Tensor, ...]:
+        def refine(iteration: Tensor, y: Tensor, low: Tensor, high: Tensor, done: Tensor) -> tuple[Tensor, ...]:
             below, above = self.tails(y)
             miss = safe_log(below) - safe_log(above) - log_odds
             density = ops.sum(self.weights * ops.exp(self.components.log_prob(y)), axis=0)

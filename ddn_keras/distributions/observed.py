@@ -84,9 +84,7 @@ class Link:
     def cuts(self) -> tuple[Tensor, Tensor]:
         """Where the latent variable is truncated: at the bounds on which no mass gathers."""
         low, high = (
-            ops.convert_to_tensor(far)
-            if bound is None or self.support.piles_on(bound)
-            else self._stretch(at, True)
+            ops.convert_to_tensor(far) if bound is None or self.support.piles_on(bound) else self._stretch(at, True)
             for bound, at, far in [(self.support.low, self.low, -FAR), (self.support.high, self.high, FAR)]
         )
         return low, high
@@ -121,9 +119,7 @@ class Observed(Univariate):
     def tails(self, y: Tensor) -> tuple[Tensor, Tensor]:
         below, above = self.latent.tails(self.link.edge(y, inclusive=True))
         under, over = (y < self.link.low) | (y <= -LARGEST), y >= self.link.high
-        return ops.where(under, 0.0, ops.where(over, 1.0, below)), ops.where(
-            under, 1.0, ops.where(over, 0.0, above)
-        )
+        return ops.where(under, 0.0, ops.where(over, 1.0, below)), ops.where(under, 1.0, ops.where(over, 0.0, above))
 
     def invert(self, log_odds: Tensor) -> Tensor:
         return self.link.observe(self.latent.invert(log_odds))
@@ -136,9 +132,7 @@ class Observed(Univariate):
 
     def cells(self) -> Cells:
         link = self.link
-        if (
-            link.support.resolution
-        ):  # runs of whole values; a run is empty, with low > high, if a knot repeats
+        if link.support.resolution:  # runs of whole values; a run is empty, with low > high, if a knot repeats
             high = self.knots()
             low = ops.concatenate([high[..., :1], high[..., :-1] + 1], axis=-1)
             edges = ops.concatenate([link.edge(low[..., :1], False), link.edge(high, True)], axis=-1)
@@ -154,9 +148,7 @@ class Observed(Univariate):
         return Cells(ends[..., :-1], ends[..., 1:], point, self.latent.masses(knots), self.log_prob(point))
 
     def nodes(self) -> tuple[Tensor, Tensor]:
-        if (
-            self.link.support.resolution
-        ):  # a run's middle may fall between two values, which then share its mass
+        if self.link.support.resolution:  # a run's middle may fall between two values, which then share its mass
             cells = self.cells()
             points = ops.concatenate([cells.point, cells.low + cells.high - cells.point], axis=-1)
             points = ops.minimum(points, ops.concatenate([cells.high] * 2, axis=-1))

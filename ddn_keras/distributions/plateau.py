@@ -25,9 +25,7 @@ class Plateau(Univariate):
         # Ask the CDF which bin y is in, so that a value on the edge rounds as its bin's index does.
         position = self.tails(y)[0] * self.num_bins
         outermost = (position < 1) | (position >= self.num_bins - 1)
-        return ops.where(
-            outermost, self.log_tail_mass - float(np.log(TAIL_SCALE)) - beyond, float(np.log(0.5))
-        )
+        return ops.where(outermost, self.log_tail_mass - float(np.log(TAIL_SCALE)) - beyond, float(np.log(0.5)))
 
     def tails(self, y: Tensor) -> tuple[Tensor, Tensor]:
         beyond = (ops.abs(y) - self.edge) / TAIL_SCALE

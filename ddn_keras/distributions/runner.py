@@ -55,9 +55,7 @@ class Runner:
             blocks.append(self._run_rows(key, query, state, (rows, block), size + hidden_points))
         return tree.map_structure(lambda *parts: np.concatenate(parts, axis=1)[:, :count], *blocks)
 
-    def _run_rows(
-        self, key: Hashable, query: Callable[..., Any], state: Any, arrays: Any, num_points: int
-    ) -> Any:
+    def _run_rows(self, key: Hashable, query: Callable[..., Any], state: Any, arrays: Any, num_points: int) -> Any:
         count = len(tree.flatten(arrays)[0])
         affordable = max(CHUNK_FLOATS // (self.row_cost + self.point_cost * num_points), 1)
         needed = next((size for size in CHUNK_ROWS if size >= count), CHUNK_ROWS[-1])

@@ -38,9 +38,7 @@ class Support:
         if self.resolution is not None and not 0 < self.resolution < np.inf:
             raise ValueError(f"`resolution` must be a positive number or None. Received: {self.resolution}.")
         if self.resolution and self.point_masses:
-            raise ValueError(
-                "With a `resolution` every value has a probability, so leave `point_masses` out."
-            )
+            raise ValueError("With a `resolution` every value has a probability, so leave `point_masses` out.")
         if not all(low <= value <= high and np.isfinite(value) for value in self.point_masses):
             raise ValueError(f"`point_masses` must lie within the bounds. Received: {self.point_masses}.")
 
@@ -54,6 +52,12 @@ class Support:
     @property
     def is_truncated(self) -> bool:
         return any(bound is not None and not self.piles_on(bound) for bound in (self.low, self.high))
+
+    def describe(self) -> str:
+        notes = [f"in steps of {self.resolution:g}" if self.resolution else "continuous"]
+        notes += [f"point mass at {value:g}" for value in self.point_masses]
+        ends = {"at least": self.low, "at most": self.high}
+        return ", ".join(notes + [f"{word} {end:g}" for word, end in ends.items() if end is not None])
 
     def piles_on(self, bound: float | None) -> bool:
         """Whether the mass beyond `bound` gathers on it. Otherwise it is cut off."""
@@ -85,9 +89,7 @@ class Scaling:
         """What to add to a scaled log-density at `y` to have it in the target's own units."""
         result = xp.zeros_like(y) - np.log(self.scale)
         for value in self.support.point_masses:
-            result = xp.where(
-                self.to_scaled(y, xp) == self.to_scaled(value), np.log(POINT_MASS_WIDTH), result
-            )
+            result = xp.where(self.to_scaled(y, xp) == self.to_scaled(value), np.log(POINT_MASS_WIDTH), result)
         return result
 
     def mass_width(self, y: np.ndarray) -> np.ndarray:

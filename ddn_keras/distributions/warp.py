@@ -38,9 +38,7 @@ class Warp(NamedTuple):
 def fit_warp(y: np.ndarray) -> Warp:
     """The warp under which sorted values `y`, not all equal, look most like a normal sample."""
     distinct = np.unique(y)
-    low, median, high = np.quantile(
-        distinct if np.ptp(np.quantile(y, [0.25, 0.75])) == 0 else y, [0.25, 0.5, 0.75]
-    )
+    low, median, high = np.quantile(distinct if np.ptp(np.quantile(y, [0.25, 0.75])) == 0 else y, [0.25, 0.5, 0.75])
 
     def score(centre: float, width: float, power: float) -> tuple[float, Warp]:
         v = (y - centre) / width

@@ -16,9 +16,7 @@ class MemberDense(keras.Layer):
     `gain` scales the initial weights; 0 starts the layer at zero.
     """
 
-    def __init__(
-        self, units: int, members: int, activation: Any = None, gain: float = 1.0, **kwargs: Any
-    ) -> None:
+    def __init__(self, units: int, members: int, activation: Any = None, gain: float = 1.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.units = positive_int("units", units)
         self.members = positive_int("members", members)
@@ -27,9 +25,7 @@ class MemberDense(keras.Layer):
 
     def build(self, input_shape: Shape) -> None:
         size = input_shape[-1]
-        self.kernel = self.add_weight(
-            (self.members, size, self.units), fan_in_uniform(size, self.gain), name="kernel"
-        )
+        self.kernel = self.add_weight((self.members, size, self.units), fan_in_uniform(size, self.gain), name="kernel")
         self.bias = self.add_weight((self.members, 1, self.units), "zeros", name="bias")
 
     def call(self, inputs: Tensor) -> Tensor:

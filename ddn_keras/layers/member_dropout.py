@@ -22,9 +22,7 @@ class MemberDropout(keras.Layer):
     def __init__(self, rates: Sequence[float], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         if not all(0 <= rate < 1 for rate in rates):
-            raise ValueError(
-                f"Each dropout rate must be from 0 up to, but not including, 1. Received: {rates}."
-            )
+            raise ValueError(f"Each dropout rate must be from 0 up to, but not including, 1. Received: {rates}.")
         self.rates = tuple(float(rate) for rate in rates)
         self.seed_generator = keras.random.SeedGenerator()
 

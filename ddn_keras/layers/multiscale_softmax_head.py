@@ -46,16 +46,17 @@ class MultiscaleSoftmaxHead(keras.Layer):
     def log_likelihoods(self, logits: Tensor, shares: Tensor) -> list[Tensor]:
         """At every scale, the log of the bins' probabilities averaged with `shares`: one-hot for an exact value."""
         results = []
-        for pooled, share in zip(
-            self._pyramid(logits, 0.5**self.rank), self._pyramid(shares, 1.0), strict=True
-        ):
+        for pooled, share in zip(self._pyramid(logits, 0.5**self.rank), self._pyramid(shares, 1.0), strict=True):
             odds = ops.exp(pooled - ops.stop_gradient(ops.max(pooled, axis=self.axes, keepdims=True)))
-            results.append(
-                safe_log(ops.sum(share * odds, axis=self.axes)) - ops.log(ops.sum(odds, axis=self.axes))
-            )
+            results.append(safe_log(ops.sum(share * odds, axis=self.axes)) - ops.log(ops.sum(odds, axis=self.axes)))
         return results
 
-    def loss(self, bins: Tensor, outputs: Tensor) -> Tensor:
+    @property
+    def loss(self) -> keras.Loss:
+        """`cross_entropy` as a Keras loss, which is saved with a model."""
+        return MultiscaleCrossEntropy(self.num_scales, self.rank)
+
+    def cross_entropy(self, bins: Tensor, outputs: Tensor) -> Tensor:
         """The paper's equation 4: the sum over scales of the cross-entropies. `bins` is `(batch, rank)`."""
         bins = ops.reshape(ops.cast(bins, "int32"), (-1, self.rank))
         hot = [ops.one_hot(bins[:, axis], outputs.shape[1 + axis]) for axis in range(self.rank)]
@@ -76,3 +77,16 @@ class MultiscaleSoftmaxHead(keras.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"num_scales": self.num_scales, "rank": self.rank}
+
+
+@keras.saving.register_keras_serializable("ddn_keras")
+class MultiscaleCrossEntropy(keras.Loss):
+    def __init__(self, num_scales: int, rank: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.head = MultiscaleSoftmaxHead(num_scales, rank)
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return self.head.cross_entropy(y_true, y_pred)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"num_scales": self.head.num_scales, "rank": self.head.rank}

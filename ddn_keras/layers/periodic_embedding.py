@@ -48,9 +48,7 @@ class PeriodicEmbedding(keras.Layer):
 
     def build(self, input_shape: Shape) -> None:
         shape = (self.members, input_shape[-1], self.num_waves, 1)
-        self.frequencies = self.add_weight(
-            shape, keras.initializers.RandomNormal(stddev=1.0), name="frequencies"
-        )
+        self.frequencies = self.add_weight(shape, keras.initializers.RandomNormal(stddev=1.0), name="frequencies")
         self.frequencies.assign(np.array(self.frequencies) * np.reshape(self.frequency_scales, (-1, 1, 1, 1)))
         self.phases = self.add_weight(shape, keras.initializers.RandomUniform(0, 1), name="phases")
         shape = (self.members, input_shape[-1], self.units, self.num_waves)
@@ -68,9 +66,7 @@ class PeriodicEmbedding(keras.Layer):
         cycles = x * self.frequencies + self.phases
         turn = cycles - ops.stop_gradient(ops.floor(cycles)) - 0.5
         waves = 8 * turn * (1 - 2 * ops.abs(turn))  # a sine drawn with parabolas: far cheaper under XLA
-        active = ops.convert_to_tensor(
-            np.reshape(self.frequency_scales, (-1, 1, 1, 1)) > 0, self.compute_dtype
-        )
+        active = ops.convert_to_tensor(np.reshape(self.frequency_scales, (-1, 1, 1, 1)) > 0, self.compute_dtype)
         embedded = ops.matmul(self.kernel * active, waves)
         both = ops.concatenate([x, embedded], axis=2) * self.visible[:, :, None, None]
         return ops.swapaxes(ops.reshape(both, (self.members, inputs.shape[-1] * (1 + self.units), -1)), 1, 2)

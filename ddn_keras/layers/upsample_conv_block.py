@@ -13,7 +13,7 @@ from ddn_keras.layers.arguments import Shape, fan_in_uniform, member_axis, posit
 
 
 def polyphase_weights(factor: int) -> np.ndarray:
-    """`[n, p, k]`: the weight of input `i + n - 1` in the upsampled value that tap `k` of output `i * factor + p` reads."""
+    """`[n, p, k]`: the share of input `i + n - 1` in what tap `k` of output `i * factor + p` reads."""
     phase, tap = np.meshgrid(np.arange(factor), np.arange(3), indexing="ij")
     position = (phase + tap - 0.5) / factor - 0.5
     return np.maximum(1 - np.abs(position - np.arange(-1, 2)[:, None, None]), 0)
@@ -55,17 +55,13 @@ class UpsampleConvBlock(keras.Layer):
             raise ValueError("Batch norm would mix the members: with `members`, pass `batch_norm=False`.")
         self.activation = keras.activations.get(activation)
         self.members, self.gain = members, gain
-        self.norm = (
-            keras.layers.BatchNormalization(momentum=0.9, dtype=self.dtype_policy) if batch_norm else None
-        )
+        self.norm = keras.layers.BatchNormalization(momentum=0.9, dtype=self.dtype_policy) if batch_norm else None
         self.input_spec = keras.InputSpec(ndim=len(member_axis(members)) + self.rank + 2)
 
     def build(self, input_shape: Shape) -> None:
         leading, channels = member_axis(self.members), input_shape[-1]
         shape = (*leading, *[3] * self.rank, channels, self.filters)
-        self.kernel = self.add_weight(
-            shape, fan_in_uniform(3**self.rank * channels, self.gain), name="kernel"
-        )
+        self.kernel = self.add_weight(shape, fan_in_uniform(3**self.rank * channels, self.gain), name="kernel")
         if self.norm is None:
             self.bias = self.add_weight((*leading, self.filters), "zeros", name="bias")
         else:
@@ -78,9 +74,7 @@ class UpsampleConvBlock(keras.Layer):
         kernel = ops.reshape(self.kernel, (*leading, taps, channels * self.filters))
         kernel = ops.matmul(ops.convert_to_tensor(spread, self.compute_dtype), kernel)
         kernel = ops.swapaxes(ops.reshape(kernel, (*leading, taps, phases, channels, self.filters)), -3, -2)
-        outputs = self._convolve(
-            inputs, ops.reshape(kernel, (*leading, taps, channels, phases * self.filters))
-        )
+        outputs = self._convolve(inputs, ops.reshape(kernel, (*leading, taps, channels, phases * self.filters)))
         if self.rank == 2:  # put each axis's phase beside its position
             outputs = ops.reshape(outputs, (-1, sizes[1], self.factor, self.factor * self.filters))
             outputs = ops.swapaxes(outputs, 1, 2)
@@ -102,9 +96,7 @@ class UpsampleConvBlock(keras.Layer):
             kernel = ops.reshape(ops.swapaxes(kernel, -3, -2), (*leading, channels, taps * size))
             products = ops.matmul(ops.reshape(inputs, (*leading, -1, channels)), kernel)
             products = self._pad(ops.reshape(products, (*leading, -1, *sizes, taps * size)))
-            outputs = sum(
-                products[..., *window, i * size : (i + 1) * size] for i, window in enumerate(windows)
-            )
+            outputs = sum(products[..., *window, i * size : (i + 1) * size] for i, window in enumerate(windows))
         else:
             padded = self._pad(inputs)
             neighbours = ops.concatenate([padded[..., *window, :] for window in windows], axis=-1)

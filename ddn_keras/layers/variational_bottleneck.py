@@ -40,9 +40,7 @@ class VariationalBottleneck(keras.Layer):
         self.members, self.initial_sigma, self.seed = members, initial_sigma, seed
         values = np.asarray(beta, "float32")
         if values.shape not in ((), member_axis(members)) or not np.all(np.isfinite(values) & (values >= 0)):
-            raise ValueError(
-                f"`beta` must be a number from 0 up, or one for each member. Received: beta={beta}."
-            )
+            raise ValueError(f"`beta` must be a number from 0 up, or one for each member. Received: beta={beta}.")
         values = np.broadcast_to(values, member_axis(members))
         self.beta = self.add_weight(values.shape, "zeros", trainable=False, autocast=False, name="beta")
         self.beta.assign(values)
@@ -68,9 +66,7 @@ class VariationalBottleneck(keras.Layer):
         kl = ops.sum(ops.square(mu) + ops.exp(2 * log_sd) - 1 - 2 * log_sd, axis=-1) / 2
         if training:  # members share one draw: on a CPU, drawing costs more than the layer's product
             shape = ops.shape(mean)[len(member_axis(self.members)) :]
-            mean += ops.exp(log_sigma) * keras.random.normal(
-                shape, dtype=mean.dtype, seed=self.seed_generator
-            )
+            mean += ops.exp(log_sigma) * keras.random.normal(shape, dtype=mean.dtype, seed=self.seed_generator)
         return mean, ops.expand_dims(self.beta, -1) * kl
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

@@ -90,9 +90,7 @@ class AdaptiveDDN(DensityModel):
         supports = supports or make_supports(num_targets, resolution, point_masses, bounds)
         supports = tuple(Support(**each) if isinstance(each, dict) else each for each in supports)
         options: dict[str, Any] = {"members": positive_int("members", members, 256)}
-        for name, value in zip(
-            MEMBER_OPTIONS, (frequency_scale, input_noise, dropout, beta, moving_grid), strict=True
-        ):
+        for name, value in zip(MEMBER_OPTIONS, (frequency_scale, input_noise, dropout, beta, moving_grid), strict=True):
             if np.shape(value) not in ((), (members,)):
                 raise ValueError(f"`{name}` must be one value, or one for each of the {members} members.")
             options[name] = np.broadcast_to(value, members).tolist()
@@ -171,10 +169,8 @@ class AdaptiveDDN(DensityModel):
 
     def select(self, members: Sequence[int]) -> "AdaptiveDDN":
         """A new model of these members alone."""
-        config = self.get_config() | {"members": len(members)}
-        model = self.from_config(
-            config | {name: [config[name][i] for i in members] for name in MEMBER_OPTIONS}
-        )
+        config: dict[str, Any] = self.get_config() | {"members": len(members)}
+        model = self.from_config(config | {name: [config[name][i] for i in members] for name in MEMBER_OPTIONS})
         own = {id(weight) for weight in self.member_weights()}
         model.set_weights([np.array(w)[list(members)] if id(w) in own else np.array(w) for w in self.weights])
         return model
@@ -187,9 +183,7 @@ class AdaptiveDDN(DensityModel):
             return _latent(parameters, [links[target]])
 
         def widen(target: int, parameters: Tensor) -> Tensor:
-            change = self.log_widening[:, target : target + 1] * constant(
-                np.arange(parameters.shape[-1]) == 1
-            )
+            change = self.log_widening[:, target : target + 1] * constant(np.arange(parameters.shape[-1]) == 1)
             return parameters + ops.reshape(change, (self.members, *[1] * (len(parameters.shape) - 2), -1))
 
         def parameters(target: int, earlier: list[Tensor]) -> Tensor:
@@ -197,9 +191,8 @@ class AdaptiveDDN(DensityModel):
                 ops.zeros((1, 1, 1))
             ]
             features += [ops.zeros_like(features[0])] * (self.num_targets - len(features))
-            known = sum(
-                f[..., None] * constant(hot)
-                for f, hot in zip(features, np.eye(self.num_targets), strict=True)
+            known: Tensor = sum(
+                f[..., None] * constant(hot) for f, hot in zip(features, np.eye(self.num_targets), strict=True)
             )
             return widen(target, self._condition(outputs, known, np.array([target]), training=False)[0])
 
@@ -234,9 +227,7 @@ class AdaptiveDDN(DensityModel):
         seen = Interval(*(ops.stack(field, axis=-1)[..., None] for field in zip(*intervals, strict=True)))
         if self.num_targets == 1:
             return _latent(outputs[:, :, None], links, log_widening), seen, 0.0
-        known = ops.stack([link.feature(y) for link, y in zip(links, low, strict=True)], axis=-1)[
-            None, :, None
-        ]
+        known = ops.stack([link.feature(y) for link, y in zip(links, low, strict=True)], axis=-1)[None, :, None]
         parameters, penalty = self._condition(outputs, known, np.arange(self.num_targets), training)
         return _latent(parameters, links, log_widening), seen, ops.sum(penalty, axis=-1)
 
@@ -250,9 +241,7 @@ class AdaptiveDDN(DensityModel):
         free = ops.stack(free, axis=1) & ops.equal(targets.low, targets.high)
         return Targets(*(ops.where(free, moved, ends) for ends in targets))
 
-    def _condition(
-        self, context: Tensor, known: Tensor, targets: np.ndarray, training: bool
-    ) -> tuple[Tensor, Tensor]:
+    def _condition(self, context: Tensor, known: Tensor, targets: np.ndarray, training: bool) -> tuple[Tensor, Tensor]:
         """The parameters of `targets`, and their KL terms, given all targets' features `known`, of which each
         reads the earlier ones only. `known` broadcasts with `(members, rows, len(targets), num_targets)`."""
         parts, count = self.parts, self.num_targets

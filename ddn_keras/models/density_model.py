@@ -76,9 +76,7 @@ class DensityModel(keras.Model):
     ) -> None:
         if positive_int("num_targets", num_targets) > self.max_targets:
             hint = " The default preset of `build_ddn` takes more." if self.max_targets < 3 else ""
-            raise ValueError(
-                f"This model takes at most {self.max_targets} target(s). Received: {num_targets}.{hint}"
-            )
+            raise ValueError(f"This model takes at most {self.max_targets} target(s). Received: {num_targets}.{hint}")
         inputs = _make_inputs(num_features, encoder)
         flat = not tree.is_nested(inputs) and len(inputs.shape) == 2 and inputs.dtype == "float32"
         if scale_features is None:
@@ -103,14 +101,12 @@ class DensityModel(keras.Model):
         # Functions, as Keras would track and save a dict or a model that it found in an attribute.
         self._arguments = lambda: {"num_features": num_features, "scale_features": scale_features} | options
         self._from_scaled = keras.Model(scaled, outputs).call if feature_scaler else None
-        self._own_runners = cachetools.LRUCache(8)
+        self._own_runners: Any = cachetools.LRUCache(8)
         self.attachment: str | None = None  # JSON that is saved with the model, for whatever wraps it
         self.compile(self.default_optimizer(learning_rate), jit_compile=jit_compile)
 
     @classmethod
-    def network(
-        cls, features: Any, num_targets: int, encoded: bool, **options: Any
-    ) -> tuple[Any, dict[str, Any]]:
+    def network(cls, features: Any, num_targets: int, encoded: bool, **options: Any) -> tuple[Any, dict[str, Any]]:
         """The symbolic outputs, and by name the layers that the other methods need, as `self.parts`."""
         raise NotImplementedError
 
@@ -206,9 +202,7 @@ class DensityModel(keras.Model):
             self.feature_scaler.set_statistics(summary.feature_mean, summary.feature_std)
         self.target_scaler.set_statistics(*self.fit_scaling(summary))
 
-    def fit(
-        self, x: Any = None, y: Any = None, batch_size: int | None = None, epochs: int = 1, **kwargs: Any
-    ) -> Any:
+    def fit(self, x: Any = None, y: Any = None, batch_size: int | None = None, epochs: int = 1, **kwargs: Any) -> Any:
         """Keras's `fit`, on arrays, DataFrames or datasets in raw units."""
         weights, validation = kwargs.pop("sample_weight", None), kwargs.pop("validation_data", None)
         share = kwargs.pop("validation_split", 0.0)
@@ -217,23 +211,16 @@ class DensityModel(keras.Model):
         if not self.adapted:
             self.adapt(x, y, weights, kwargs.get("steps_per_epoch"))
         for callback in tree.flatten(kwargs.get("callbacks")):  # Keras cannot tell which way the NLL improves
-            if (
-                getattr(callback, "monitor", None) in ("nll", "val_nll")
-                and getattr(callback, "mode", None) == "auto"
-            ):
+            if getattr(callback, "monitor", None) in ("nll", "val_nll") and getattr(callback, "mode", None) == "auto":
                 callback.mode = "min"
         if not self.optimizer.built:  # or TensorFlow traces the training step twice
-            with (
-                self.distribute_strategy.scope() if keras.backend.backend() == "tensorflow" else nullcontext()
-            ):
+            with self.distribute_strategy.scope() if keras.backend.backend() == "tensorflow" else nullcontext():
                 self.optimizer.build(self.trainable_variables)
         with streams.reading(self.reader()) as read:
             if validation is not None:
                 validation = read(validation)[0] if streams.is_stream(validation) else read(*validation)
             x, y, weights = read(x, y, weights)
-            return super().fit(
-                x, y, batch_size, epochs, sample_weight=weights, validation_data=validation, **kwargs
-            )
+            return super().fit(x, y, batch_size, epochs, sample_weight=weights, validation_data=validation, **kwargs)
 
     def evaluate(self, x: Any = None, y: Any = None, batch_size: int | None = None, **kwargs: Any) -> Any:
         if kwargs.get("_use_cached_eval_dataset"):  # the call from `fit`, which has read the data
@@ -256,10 +243,7 @@ class DensityModel(keras.Model):
         """The distribution of the target(s) for each row of `x`: an array, a DataFrame or a dataset."""
         rows = self._read_features(x)
         count, size = len(tree.flatten(rows)[0]), int(np.prod(self.output.shape[1:]))
-        if (
-            count * size <= MAX_STORED_PARAMETERS
-            or sum(part.size for part in tree.flatten(rows)) > count * size
-        ):
+        if count * size <= MAX_STORED_PARAMETERS or sum(part.size for part in tree.flatten(rows)) > count * size:
             runner, state = self._runner("outputs")
             kind, rows = "parameters", runner.run("outputs", lambda outputs: outputs, state, rows)
         else:
@@ -269,7 +253,7 @@ class DensityModel(keras.Model):
     def scalings(self) -> list[Scaling]:
         supports = self.supports or [Support()] * self.num_targets
         statistics = self.target_scaler.get_statistics().T.tolist()
-        return [Scaling(*pair, support) for pair, support in zip(statistics, supports, strict=True)]
+        return [Scaling(offset, scale, support) for (offset, scale), support in zip(statistics, supports, strict=True)]
 
     def reader(self) -> Reader:
         if not self.adapted:
@@ -279,9 +263,7 @@ class DensityModel(keras.Model):
     def save(self, filepath: str | Path, overwrite: bool = True) -> None:
         """Saves the whole model to a `.keras` file. If that fails, a file already there stays whole."""
         if Path(filepath).suffix != ".keras":
-            raise ValueError(
-                f"The file's name must end in .keras; `export` writes a SavedModel. Received: {filepath}."
-            )
+            raise ValueError(f"The file's name must end in .keras; `export` writes a SavedModel. Received: {filepath}.")
         if not overwrite and Path(filepath).exists():
             raise FileExistsError(f"{filepath} exists, and `overwrite` is False.")
         with files.replacing(filepath) as draft:
@@ -360,9 +342,7 @@ class DensityModel(keras.Model):
         runner = Runner(prepare, variables, self.jit_compile, row_cost, self.point_cost)
         with _RUNNERS_LOCK:
             runners = _SHARED_RUNNERS if self.encoder is None else self._own_runners
-            return runners.setdefault((kind, self.jit_compile, self.architecture()), runner), snapshot(
-                variables
-            )
+            return runners.setdefault((kind, self.jit_compile, self.architecture()), runner), snapshot(variables)
 
 
 class _ShareOfReplica(keras.losses.Loss):
@@ -388,17 +368,11 @@ def _seeded(seed: int | None) -> Iterator[None]:
 
 def _make_inputs(num_features: int | None, encoder: keras.Model | None) -> Any:
     if not getattr(encoder, "inputs", None):
-        return keras.Input(
-            (positive_int("num_features", num_features, MAX_FEATURES),), dtype="float32", name="x"
-        )
+        return keras.Input((positive_int("num_features", num_features, MAX_FEATURES),), dtype="float32", name="x")
     specs = encoder.inputs[0] if len(encoder.inputs) == 1 else encoder.input  # type: ignore[union-attr]
-    inputs = tree.map_structure(
-        lambda spec: keras.Input(spec.shape[1:], dtype=spec.dtype, name=spec.name), specs
-    )
+    inputs = tree.map_structure(lambda spec: keras.Input(spec.shape[1:], dtype=spec.dtype, name=spec.name), specs)
     if num_features is not None and getattr(inputs, "shape", None) != (None, num_features):
-        raise ValueError(
-            f"`num_features` is {num_features}, but the encoder's input is {specs}. Leave it out."
-        )
+        raise ValueError(f"`num_features` is {num_features}, but the encoder's input is {specs}. Leave it out.")
     return inputs
 
 

@@ -1,5 +1,6 @@
 """Exports a model's queries as a TensorFlow SavedModel, in raw units and float64."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,18 @@ from ddn_keras.models import files
 from ddn_keras.models.inputs import Scaled, standardize
 
 
+def input_keys(names: list[str]) -> dict[str, str]:
+    """Each column's name in the signatures. TensorFlow allows few characters, and four names are taken."""
+    keys: dict[str, str] = {}
+    for name in names:
+        key = re.sub(r"[^A-Za-z0-9_]+", "_", name).strip("_")
+        key = key if key[:1].isalpha() else f"x_{key}"
+        while key.lower() in {"y", "levels", "num_samples", "seed", *map(str.lower, keys.values())}:
+            key += "_"
+        keys[name] = key
+    return keys
+
+
 def export_model(
     model: Any,
     folder: str | Path,
@@ -20,17 +33,11 @@ def export_model(
 ) -> None:
     """`columns` gives the inputs' specs, if they are not the model's own, and `encode` turns them into those."""
     if keras.backend.backend() != "tensorflow":
-        raise RuntimeError(
-            "`export` needs the TensorFlow backend. Save the model, and load it there to export."
-        )
+        raise RuntimeError("`export` needs the TensorFlow backend. Save the model, and load it there to export.")
     import tensorflow as tf
 
     folder = Path(folder)
-    if (
-        folder.exists()
-        and not (folder / "saved_model.pb").exists()
-        and (folder.is_file() or any(folder.iterdir()))
-    ):
+    if folder.exists() and not (folder / "saved_model.pb").exists() and (folder.is_file() or any(folder.iterdir())):
         raise FileExistsError(f"{folder} exists and is not a SavedModel, so it will not be replaced.")
     xp, reader, count = tf.experimental.numpy, model.reader(), model.num_targets
     scalings = reader.scalings
@@ -40,11 +47,7 @@ def export_model(
         columns = {name: tf.TensorSpec(spec.shape, dtype or spec.dtype) for name, spec in specs.items()}
 
     def family(inputs: dict[str, Tensor]) -> Any:
-        x = (
-            encode(inputs)
-            if encode
-            else tree.pack_sequence_as(reader.inputs, [inputs[name] for name in columns])
-        )
+        x = encode(inputs) if encode else tree.pack_sequence_as(reader.inputs, [inputs[name] for name in columns])
         if reader.feature_statistics is not None:
             x = tf.debugging.check_numerics(x, "The features must be finite")
             x = Scaled(tf.ensure_shape(standardize(x, reader.feature_statistics, xp), reader.inputs.shape))
@@ -60,9 +63,7 @@ def export_model(
         return joint if count == 1 else joint.marginal(j)
 
     def scaled(y: Tensor, j: int) -> Tensor:
-        return scalings[j].to_scaled(tf.debugging.check_numerics(column(y, j), "y must be finite"), xp)[
-            :, None
-        ]
+        return scalings[j].to_scaled(tf.debugging.check_numerics(column(y, j), "y must be finite"), xp)[:, None]
 
     def mean(joint: Any) -> Tensor:
         return by_target(
@@ -77,9 +78,7 @@ def export_model(
         return tf.cast(by_target(lambda j: marginal(joint, j).tails(scaled(y, j))[0][:, 0]), "float64")
 
     def quantile(joint: Any, levels: Tensor, rows: Tensor) -> Tensor:
-        log_odds = tf.debugging.check_numerics(
-            tf.math.log(levels / (1 - levels)), "levels must be between 0 and 1"
-        )
+        log_odds = tf.debugging.check_numerics(tf.math.log(levels / (1 - levels)), "levels must be between 0 and 1")
         log_odds = tf.tile(tf.cast(log_odds, "float32")[None], [rows, 1])
         return by_target(lambda j: scalings[j].to_raw(marginal(joint, j).invert(log_odds), xp))
 
@@ -98,14 +97,16 @@ def export_model(
         (sample, {"num_samples": whole_number, "seed": whole_number}),
     ]
 
+    keys = input_keys(list(columns))
+
     def signature(query: Callable[..., Tensor], arguments: dict[str, Any]) -> Any:
         def serve(**given: Tensor) -> dict[str, Tensor]:
-            rows = [tf.shape(given[next(iter(columns))])[0]] if query in (quantile, sample) else []
-            return {query.__name__: query(family(given), *(given[name] for name in arguments), *rows)}
+            inputs = {name: given[key] for name, key in keys.items()}
+            rows = [tf.shape(next(iter(inputs.values())))[0]] if query in (quantile, sample) else []
+            return {query.__name__: query(family(inputs), *(given[name] for name in arguments), *rows)}
 
-        specs = {
-            name: tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in (columns | arguments).items()
-        }
+        specs = {keys[name]: spec for name, spec in columns.items()} | arguments
+        specs = {name: tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in specs.items()}
         return tf.function(serve, autograph=False).get_concrete_function(**specs)
 
     signatures = {query.__name__: signature(query, arguments) for query, arguments in endpoints}

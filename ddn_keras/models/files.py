@@ -1,5 +1,6 @@
 """Writes files whole or not at all, and opens saved models."""
 
+import json
 import os
 import tempfile
 import zipfile
@@ -11,10 +12,6 @@ from typing import Any
 import keras
 
 FORMAT_VERSION = 1
-
-
-class NewerFormatError(ValueError):
-    """A file was saved by a later release."""
 
 
 @contextmanager
@@ -33,7 +30,7 @@ def replacing(path: str | Path) -> Iterator[Path]:
 
 def check_format(version: int) -> None:
     if version > FORMAT_VERSION:
-        raise NewerFormatError(
+        raise ValueError(
             f"This model was saved in format {version}, and this release of ddn-keras reads formats "
             f"up to {FORMAT_VERSION}. Upgrade ddn-keras."
         )
@@ -43,16 +40,14 @@ def load_model(path: str | Path) -> Any:
     if not Path(path).exists():
         raise FileNotFoundError(f"There is no model file at {path}.")
     if Path(path).is_dir():
-        raise ValueError(
-            f"{path} is a folder, not a .keras file. An export is opened by `tf.saved_model.load`."
-        )
+        raise ValueError(f"{path} is a folder, not a .keras file. An export is opened by `tf.saved_model.load`.")
     try:
         with zipfile.ZipFile(path) as archive:
-            intact = archive.testzip() is None and {"config.json", "model.weights.h5"} <= set(
-                archive.namelist()
-            )
+            intact = archive.testzip() is None and {"config.json", "model.weights.h5"} <= set(archive.namelist())
     except zipfile.BadZipFile:
         intact = False
     if not intact:
         raise ValueError(f"{path} is not a whole .keras file: it is truncated, damaged or of another kind.")
+    with zipfile.ZipFile(path) as archive:  # asked first, as Keras would bury the answer under the whole config
+        check_format(json.loads(archive.read("config.json"))["config"].get("format_version", FORMAT_VERSION))
     return keras.saving.load_model(path, safe_mode=True)

@@ -70,9 +70,9 @@ def select_columns(name: str, frame: pd.DataFrame, names: Sequence[str]) -> pd.D
 def refuse(name: str, bad: np.ndarray, problem: str, names: Sequence[str] | None = None) -> None:
     """Raises an error that says where the first true entry of `bad` is."""
     if bad.any():
-        row, *rest = np.unravel_index(bad.argmax(), bad.shape)
+        row, *rest = map(int, np.unravel_index(bad.argmax(), bad.shape))
         named = bad.ndim == 2 and (names or bad.shape[1] > 1)
-        column = f", column {(names[rest[0]] if names else int(rest[0]))!r}" if named else ""
+        column = f", column {(names[rest[0]] if names else rest[0])!r}" if named else ""
         raise ValueError(f"`{name}` {problem} in row {row}{column} (counting from 0; {bad.sum()} in all).")
 
 
@@ -103,9 +103,7 @@ def check_bounds(low: np.ndarray, high: np.ndarray, limits: np.ndarray, names: S
 
 
 def check_censored(low: np.ndarray, high: np.ndarray) -> None:
-    refuse(
-        "y", np.isnan(low) | np.isnan(high), "has a missing value (NaN); an open end is written as infinity,"
-    )
+    refuse("y", np.isnan(low) | np.isnan(high), "has a missing value (NaN); an open end is written as infinity,")
     refuse("y", low > high, "has a lower end above its upper end")
     refuse("y", np.isinf(low) & np.isinf(high), "has no finite end")
 
@@ -130,15 +128,9 @@ class Reader:
 
         def read(spec: Any, part: Any) -> np.ndarray:
             values = np.asarray(part)
-            values = (
-                values[..., None] if values.ndim + 1 == len(spec.shape) and spec.shape[-1] == 1 else values
-            )
+            values = values[..., None] if values.ndim + 1 == len(spec.shape) and spec.shape[-1] == 1 else values
             sizes = zip(spec.shape, values.shape, strict=False)
-            if (
-                values.size == 0
-                or values.ndim != len(spec.shape)
-                or any(a not in (None, b) for a, b in sizes)
-            ):
+            if values.size == 0 or values.ndim != len(spec.shape) or any(a not in (None, b) for a, b in sizes):
                 raise ValueError(f"`x` must have the shape {spec.shape}. Received: {np.shape(part)}.")
             if values.dtype.kind == "f":
                 check_finite("x", values)
@@ -157,13 +149,9 @@ class Reader:
             low, high = np.hsplit(to_matrix("y", y, 2), 2)
             check_censored(low, high)
         else:
-            low = high = to_matrix(
-                "y", y, self.num_targets, self.target_names if self.num_targets > 1 else None
-            )
+            low = high = to_matrix("y", y, self.num_targets, self.target_names if self.num_targets > 1 else None)
             check_finite("y", low, self.target_names)
-        check_bounds(
-            low, high, np.array([scaling.support.limits for scaling in self.scalings]), self.target_names
-        )
+        check_bounds(low, high, np.array([scaling.support.limits for scaling in self.scalings]), self.target_names)
         return low, high
 
     def raw_batch(self, x: Any, y: Any = None, weights: Any = None) -> tuple[Any, ...]:
@@ -183,17 +171,13 @@ class Reader:
         return self._scale_features(features), self.scale_targets(low, high), weights.astype("float32")
 
     def scale_targets(self, low: np.ndarray, high: np.ndarray) -> Targets:
-        ends = (
-            [scaling.to_scaled(end[:, j]) for j, scaling in enumerate(self.scalings)] for end in (low, high)
-        )
+        ends = ([scaling.to_scaled(end[:, j]) for j, scaling in enumerate(self.scalings)] for end in (low, high))
         return Targets(*(np.stack(columns, axis=1) for columns in ends))
 
     def _scale_features(self, values: Any) -> Any:
         if self.feature_statistics is None:
             specs = zip(tree.flatten(values), tree.flatten(self.inputs), strict=True)
-            return tree.pack_sequence_as(
-                values, [part.astype(spec.dtype, copy=False) for part, spec in specs]
-            )
+            return tree.pack_sequence_as(values, [part.astype(spec.dtype, copy=False) for part, spec in specs])
         return Scaled(standardize(values, self.feature_statistics))
 
 

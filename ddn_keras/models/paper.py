@@ -29,9 +29,7 @@ LATENT_CHANNELS = 4
 DEFAULT_BETA = 0.3
 
 
-def encode(
-    x: Any, encoded: bool, hidden_units: int, latent_dim: int, beta: float, variational: bool = True
-) -> Any:
+def encode(x: Any, encoded: bool, hidden_units: int, latent_dim: int, beta: float, variational: bool = True) -> Any:
     """The encoder and the variational layer, which the baselines share."""
     if not encoded:
         x = layers.Dense(positive_int("hidden_units", hidden_units), "leaky_relu", name="encoder")(x)
@@ -53,9 +51,7 @@ class PaperModel(DensityModel):
         return (low + high) / 2, (high - low) * (0.5 + MARGIN)
 
     def row_losses(self, outputs: Tensor, targets: Targets, training: bool) -> RowLosses:
-        log_prob = self.family(outputs).log_prob(
-            targets.low if self.num_targets == 1 else targets.low[:, None]
-        )[:, 0]
+        log_prob = self.family(outputs).log_prob(targets.low if self.num_targets == 1 else targets.low[:, None])[:, 0]
         return RowLosses(-log_prob, log_prob - ops.sum(self.log_target_scales()))
 
 
@@ -91,9 +87,7 @@ class PaperDDN(PaperModel):
         if estimator not in ("deconv", "dense"):
             raise ValueError(f'`estimator` must be "deconv" or "dense". Received: estimator={estimator!r}.')
         given = {"num_bins": num_bins, "num_scales": num_scales}
-        options: dict[str, Any] = SIZES.get(num_targets, {}) | {
-            k: v for k, v in given.items() if v is not None
-        }
+        options: dict[str, Any] = SIZES.get(num_targets, {}) | {k: v for k, v in given.items() if v is not None}
         options |= {"hidden_units": hidden_units, "latent_dim": latent_dim, "filters": list(filters)}
         options |= {"beta": beta, "variational": variational, "estimator": estimator}
         super().__init__(num_features, num_targets, options, **kwargs)
@@ -123,7 +117,7 @@ class PaperDDN(PaperModel):
         return (Histogram if self.num_targets == 1 else Histogram2D)(self.grid, outputs)
 
     def row_losses(self, outputs: Tensor, targets: Targets, training: bool) -> RowLosses:
-        loss = self.parts["head"].loss(bin_index(self.grid, targets.low, self.grid.num_bins), outputs)
+        loss = self.parts["head"].cross_entropy(bin_index(self.grid, targets.low, self.grid.num_bins), outputs)
         return super().row_losses(outputs, targets, training)._replace(loss=loss)
 
 

@@ -102,9 +102,7 @@ def reading(reader: Reader) -> Iterator[Callable[..., tuple[Any, Any, Any]]]:
 def check_dataset(dataset: Any, reader: Reader) -> None:
     spec = dataset.element_spec
     if not isinstance(spec, tuple) or len(spec) not in (2, 3):
-        raise ValueError(
-            f"The dataset must yield `(x, y)` or `(x, y, sample_weight)` batches. It yields {spec}."
-        )
+        raise ValueError(f"The dataset must yield `(x, y)` or `(x, y, sample_weight)` batches. It yields {spec}.")
     if dataset.cardinality() == 0:
         raise ValueError("The dataset is empty.")
     ranks = [part.shape.rank for part in tree.flatten(spec)]
@@ -134,9 +132,7 @@ def _map_dataset(dataset: Any, read_batch: Callable[..., Any], reader: Reader) -
 
     @tf.autograph.experimental.do_not_convert
     def on_tensors(*batch: Any) -> Any:
-        tensors = tf.numpy_function(
-            on_arrays, tf.nest.flatten(batch), [part.dtype for part in parts], stateful=False
-        )
+        tensors = tf.numpy_function(on_arrays, tf.nest.flatten(batch), [part.dtype for part in parts], stateful=False)
         shaped = [tf.ensure_shape(tensor, part.shape) for tensor, part in zip(tensors, parts, strict=True)]
         return tf.nest.pack_sequence_as(result, shaped)
 

@@ -32,9 +32,7 @@ def summarize(batches: Iterable[tuple[np.ndarray, ...]], with_features: bool) ->
         targets.append(representative(low, high)[keep])
         weights.append(weight[keep])
     if not targets:
-        raise ValueError(
-            "There are no rows to learn from: the data is empty, or every sample weight is zero."
-        )
+        raise ValueError("There are no rows to learn from: the data is empty, or every sample weight is zero.")
     y, weight = np.concatenate(targets), np.concatenate(weights)
     mean = first / weight.sum()
     std = np.sqrt(np.maximum(second / weight.sum() - mean**2, 0))
@@ -47,7 +45,7 @@ def representative(low: np.ndarray, high: np.ndarray) -> np.ndarray:
 
 
 def check_varies(y: np.ndarray, names: Sequence[str] | None) -> None:
-    for j in np.flatnonzero(np.ptp(y, axis=0) == 0):
+    for j in np.flatnonzero(np.ptp(y, axis=0) == 0).tolist():
         which = f" {names[j]!r}" if names else f" {j}" if y.shape[1] > 1 else ""
         raise ValueError(
             f"The target{which} is constant: it is {y[0, j]:g} in all {len(y)} sample(s), so it has no density."

@@ -26,9 +26,7 @@ class TargetLinks(keras.Layer):
         self.built = True
 
     def links(self) -> list[Link]:
-        warps = [
-            Warp(*(self.warps[j, i] for i in range(len(Warp._fields)))) for j in range(len(self.supports))
-        ]
+        warps = [Warp(*(self.warps[j, i] for i in range(len(Warp._fields)))) for j in range(len(self.supports))]
         return [Link(support, warps[j], self.landmarks[j]) for j, support in enumerate(self.supports)]
 
     def adapt(self, summary: Summary) -> tuple[np.ndarray, np.ndarray]:
@@ -44,9 +42,7 @@ class TargetLinks(keras.Layer):
                 offset = support.origin + scale * np.round((warp.centre - support.origin) / scale)
             else:  # measured from a point mass, values close to it stay distinct from it in float32
                 scale = warp.width * warp.spread
-                offset = min(
-                    support.point_masses, key=lambda value: abs(value - warp.centre), default=warp.centre
-                )
+                offset = min(support.point_masses, key=lambda value: abs(value - warp.centre), default=warp.centre)
             scalings.append(Scaling(offset, scale, support))
             warps.append(warp._replace(centre=(warp.centre - offset) / scale, width=warp.width / scale))
             steps.append(0.0 if support.resolution else recording_step(y) / scale)
@@ -71,9 +67,7 @@ def per_target(name: str, value: Any, num_targets: int) -> list[Any]:
     if num_targets == 1 or is_shared:
         return [value] * num_targets
     if len(value) != num_targets:
-        raise ValueError(
-            f"`{name}` must have an entry for each of the {num_targets} targets. Received: {value}."
-        )
+        raise ValueError(f"`{name}` must have an entry for each of the {num_targets} targets. Received: {value}.")
     return list(value)
 
 
@@ -84,8 +78,4 @@ def read_bounds(bounds: Any) -> tuple[Any, Any]:
 
 
 def _is_pair(value: Any) -> bool:
-    return (
-        not np.isscalar(value)
-        and len(value) == 2
-        and all(end is None or isinstance(end, Real) for end in value)
-    )
+    return not np.isscalar(value) and len(value) == 2 and all(end is None or isinstance(end, Real) for end in value)

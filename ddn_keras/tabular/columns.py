@@ -37,9 +37,7 @@ class Number:
         flags_missing = bool(missing.any() and not missing.all())
         if len(x) == 0 or np.ptp(x) == 0:
             return cls(name, [], [], flags_missing, is_date, [])
-        cycles = [
-            period for period in CYCLES if is_date and np.ptp(x) > 1.5 * period and np.ptp(x % period) > 0
-        ]
+        cycles = [period for period in CYCLES if is_date and np.ptp(x) > 1.5 * period and np.ptp(x % period) > 0]
         return cls(name, *_fit_curve(x), flags_missing, is_date, cycles)
 
     def read(self, column: pd.Series) -> np.ndarray:
@@ -53,9 +51,12 @@ class Number:
         features = [xp.where(missing, np.float64(0), feature) for feature in features]
         return features + ([xp.asarray(missing, "float64")] if self.flags_missing else [])
 
+    @property
+    def kind(self) -> str:
+        return "date" if self.is_date else "number"
+
     def describe(self) -> str:
-        kind = "constant" if not self.knots else "date" if self.is_date else "number"
-        return kind + (", with missing values" if self.flags_missing else "")
+        return (self.kind if self.knots else "constant") + (", with missing values" if self.flags_missing else "")
 
 
 @dataclass
@@ -69,26 +70,21 @@ class Category:
     name: str
     levels: list[str]
     table: list[list[float]]
+    kind = "category"
 
     @classmethod
-    def fit(
-        cls, name: str, column: pd.Series, ranks: np.ndarray, folds: np.ndarray
-    ) -> tuple["Category", np.ndarray]:
+    def fit(cls, name: str, column: pd.Series, ranks: np.ndarray, folds: np.ndarray) -> tuple["Category", np.ndarray]:
         """Also the training rows' features, in which a row's own fold has no part in its statistics."""
         labels = _read_labels(column)
         counts = labels.value_counts()
         if len(counts) > MAX_LEVELS:
-            raise ValueError(
-                f"Column {name!r} has {len(counts):,} distinct values; the limit is {MAX_LEVELS:,}."
-            )
+            raise ValueError(f"Column {name!r} has {len(counts):,} distinct values; the limit is {MAX_LEVELS:,}.")
         levels = counts.index[counts > 1]  # one row teaches nothing, and an identifier is not worth storing
         codes, size = levels.get_indexer(pd.Index(labels)), len(levels)
         common = min(size, ONE_HOT_LEVELS) if len(counts) > 1 else 0
         one_hot = np.eye(size + 1, common)
         if size <= ONE_HOT_LEVELS:
-            one_hot[-1] = one_hot[codes].mean(axis=0) * (
-                len(counts) == size
-            )  # unseen: average, or like the rare
+            one_hot[-1] = one_hot[codes].mean(axis=0) * (len(counts) == size)  # unseen: average, or like the rare
             return cls(name, levels.tolist(), one_hot.tolist()), one_hot[codes]
 
         def table(rows: np.ndarray) -> np.ndarray:
@@ -129,13 +125,16 @@ def kind_of(column: pd.Series) -> str:
         return "date"
     if kind == "categorical":
         return "category"
-    # Text that is nearly all numbers is a number column, so that a stray cell is reported, not learned.
-    present = column.dropna()
-    text = present.astype(str).str.strip()
+    text = column.dropna().astype(str).str.strip()
     text = text[text != ""]
-    numbers = pd.to_numeric(text, errors="coerce").notna()
-    are_codes = text.str.match(r"0\d").any()
-    return "number" if len(text) and numbers.mean() >= 0.9 and not are_codes else "category"
+    return "number" if is_number_column(text, pd.to_numeric(text, errors="coerce").notna()) else "category"
+
+
+def is_number_column(text: pd.Series, is_number: pd.Series) -> bool:
+    """Whether cells that are not numbers are strays, to be reported, or labels as in `0, 1, 2, 3+`."""
+    if is_number.sum() <= len(text) / 2 or text.str.fullmatch(r"0\d+").any():  # or codes, such as 01234
+        return False
+    return bool((~is_number).sum() <= max(2, 0.01 * len(text)) or text[is_number].nunique() > 20)
 
 
 def _read_numbers(name: str, column: pd.Series) -> np.ndarray:
@@ -150,7 +149,7 @@ def _read_numbers(name: str, column: pd.Series) -> np.ndarray:
             name,
             cells,
             column,
-            'a number. Correct it, or if the column holds labels, use `astype("category")`',
+            "a number. Correct it, or if the column holds labels, make it categorical",
         )
     return column.to_numpy(float, na_value=np.nan)
 
@@ -158,16 +157,15 @@ def _read_numbers(name: str, column: pd.Series) -> np.ndarray:
 def _read_dates(name: str, column: pd.Series) -> np.ndarray:
     dates = pd.to_datetime(column, utc=True, format="ISO8601", errors="coerce")
     _refuse_strays(name, column, dates, "a date written like 2024-12-31")
-    return (
-        (dates - pd.Timestamp(0, tz="UTC").as_unit("s")).dt.total_seconds().to_numpy(float, na_value=np.nan)
-    )
+    return (dates - pd.Timestamp(0, tz="UTC").as_unit("s")).dt.total_seconds().to_numpy(float, na_value=np.nan)
 
 
 def _refuse_strays(name: str, cells: pd.Series, parsed: pd.Series, expected: str) -> None:
     strays = np.flatnonzero(parsed.isna().to_numpy() & cells.notna().to_numpy())
     if len(strays):
         raise ValueError(
-            f"Column {name!r} holds {cells.iloc[strays[0]]!r} in row {strays[0]} (counting from 0), which is not {expected}."
+            f"Column {name!r} holds {cells.iloc[strays[0]]!r} in row {strays[0]} (counting from 0), "
+            f"which is not {expected}."
         )
 
 
@@ -175,8 +173,7 @@ def _read_labels(column: pd.Series) -> pd.Series:
     """As text, in which 3 and 3.0 are one label: a missing value turns a column of integers into floats."""
     codes, values = pd.factorize(column)
     labels = [
-        str(int(v) if isinstance(v, float | np.floating) and float(v).is_integer() else v).strip()
-        for v in values
+        str(int(v) if isinstance(v, float | np.floating) and float(v).is_integer() else v).strip() for v in values
     ]
     return pd.Series(np.array([*labels, ""], object)[codes], dtype=object)
 

@@ -75,17 +75,13 @@ class Encoding:
                 cells = inputs[column.name]
                 if isinstance(column, Category):
                     cells = (
-                        lookups[column.name][tf.strings.strip(cells)]
-                        if column.levels
-                        else tf.strings.length(cells) * 0
+                        lookups[column.name][tf.strings.strip(cells)] if column.levels else tf.strings.length(cells) * 0
                     )
                 features += column.encode(cells, tf.experimental.numpy, interp)
             return tf.stack(features or [tf.zeros(tf.shape(inputs[self.names[0]]), "float64")], axis=1)
 
         encode.resources = list(lookups.values())  # type: ignore[attr-defined]
-        dtypes = {
-            column.name: "string" if isinstance(column, Category) else "float64" for column in self.columns
-        }
+        dtypes = {column.name: "string" if isinstance(column, Category) else "float64" for column in self.columns}
         return {name: tf.TensorSpec([None], dtype) for name, dtype in dtypes.items()}, encode
 
     def to_json(self) -> list[dict[str, Any]]:

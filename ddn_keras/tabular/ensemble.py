@@ -1,7 +1,7 @@
 """From encoded rows to a fitted, weighted and pruned ensemble."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,12 +30,10 @@ def new_ensemble(
     recipe: Recipe, data: Sample, trains_on: np.ndarray, supports: Sequence[Support], rng: np.random.Generator
 ) -> AdaptiveDDN:
     """An untrained model with a member for each kind and fold, adapted to `data`."""
-    options = {name: recipe.per_member(name) for name in MEMBER_OPTIONS} | recipe.network
+    options: dict[str, Any] = {name: recipe.per_member(name) for name in MEMBER_OPTIONS} | recipe.network
     num_features, y = data.x.shape[1], representative(data.low, data.high)
     seed = int(rng.integers(2**31))
-    model = AdaptiveDDN(
-        num_features, y.shape[1], members=len(options["beta"]), supports=supports, seed=seed, **options
-    )
+    model = AdaptiveDDN(num_features, y.shape[1], members=len(options["beta"]), supports=supports, seed=seed, **options)
     model.adapt_to(Summary(np.zeros(num_features), np.ones(num_features), y, data.weights))  # already encoded
     useful = [folds.screen(data.x, y, np.flatnonzero(rows), rng) for rows in trains_on.T]
     visible = [mask | (not kind.screened) for kind in recipe.kinds for mask in useful]
@@ -53,15 +51,11 @@ def fit_ensemble(
 ) -> tuple[AdaptiveDDN, pd.DataFrame]:
     """Each sample comes with its mask of folds. Also returns each kind's held-out NLL at each check."""
     reader = model.reader()
-    rows, held_out = (
-        Rows(s.x, reader.scale_targets(s.low, s.high), s.weights, mask) for s, mask in (data, validation)
-    )
+    rows, held_out = (Rows(s.x, reader.scale_targets(s.low, s.high), s.weights, mask) for s, mask in (data, validation))
     held_out.targets = _spread_ties(model, held_out.targets, rng)
     model.log_widening.assign(np.zeros(model.log_widening.shape, "float32"))
     checkpoints = train(model, recipe, rows, held_out, rng, verbose)
-    shares, widenings = stacking.stack(
-        checkpoints.pooled, held_out.weights, folds_mixed=bool(held_out.mask.all())
-    )
+    shares, widenings = stacking.stack(checkpoints.pooled, held_out.weights, folds_mixed=bool(held_out.mask.all()))
     shares = np.repeat(shares, recipe.folds)
     model.member_logits.assign(np.log(np.maximum(shares, 1e-30)).astype("float32"))
     model.log_widening.assign(np.repeat(widenings, recipe.folds, axis=0).astype("float32"))
@@ -76,8 +70,6 @@ def _spread_ties(model: AdaptiveDDN, targets: Targets, rng: np.random.Generator)
     return Targets(
         *(
             np.asarray(ends)
-            for ends in model.dither(
-                Targets(*map(ops.convert_to_tensor, targets)), ops.convert_to_tensor(noise)
-            )
+            for ends in model.dither(Targets(*map(ops.convert_to_tensor, targets)), ops.convert_to_tensor(noise))
         )
     )

@@ -10,12 +10,12 @@ SCREENING_ROWS = 2_000
 
 
 def assign_parts(num_rows: int, groups: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
-    """Labels each row with one of about ten equal parts, or five if the evidence is scarce. No group is split."""
+    """Labels each row with one of 5, 10 or 20 equal parts, more as evidence grows. No group is split."""
     codes = np.arange(num_rows) if groups is None else groups
     units = int(codes.max()) + 1
     if units < 2:
         raise ValueError("`groups` must hold at least two groups, so that one can be held out.")
-    count = min(10 if units >= 250 else 5, units)
+    count = 20 if units >= 5_000 else 10 if units >= 250 else min(5, units)
     return (rng.permutation(units) % count)[codes]
 
 

@@ -14,7 +14,7 @@ WARMUP_STEPS = 30
 
 
 class MemberAdam(keras.Optimizer):
-    """Each member, along the first axis, has its own learning rate and weight decay, and has its gradient clipped to norm 1.
+    """Each member, along the first axis, has its own learning rate, weight decay and gradient clipping.
 
     The rates follow a cosine to zero. `averages` are moving averages of the weights, and are what is validated.
     The horizon and the rates are variables, so a compiled step can serve any number of fits.
@@ -33,9 +33,7 @@ class MemberAdam(keras.Optimizer):
             variables, ["first", "second", "average"]
         )
 
-    def restart(
-        self, variables: list[keras.Variable], rates: list[float], decays: list[float], horizon: int
-    ) -> None:
+    def restart(self, variables: list[keras.Variable], rates: list[float], decays: list[float], horizon: int) -> None:
         for moment in [*self.firsts, *self.seconds]:
             moment.assign(np.zeros(moment.shape, "float32"))
         for average, variable in zip(self.averages, variables, strict=True):
@@ -45,20 +43,11 @@ class MemberAdam(keras.Optimizer):
         self.decays.assign(np.array(decays, "float32"))
         self.horizon.assign(float(horizon))
 
-    def _backend_update_step(
-        self, grads: list[Tensor], trainable_variables: list[Any], learning_rate: Any
-    ) -> None:
+    def _backend_update_step(self, grads: list[Tensor], trainable_variables: list[Any], learning_rate: Any) -> None:
         step = ops.cast(self.iterations, "float32") + 1
-        rates = (
-            self.rates
-            * ops.minimum(step / WARMUP_STEPS, 1.0)
-            * (1 + ops.cos(np.pi * step / self.horizon))
-            / 2
-        )
+        rates = self.rates * ops.minimum(step / WARMUP_STEPS, 1.0) * (1 + ops.cos(np.pi * step / self.horizon)) / 2
         # The loss is the members' mean, so each one's own gradient is `members` times its part.
-        norms = self.members * ops.sqrt(
-            sum(ops.sum(ops.square(ops.reshape(g, (self.members, -1))), 1) for g in grads)
-        )
+        norms = self.members * ops.sqrt(sum(ops.sum(ops.square(ops.reshape(g, (self.members, -1))), 1) for g in grads))
         clips = self.members / ops.maximum(norms, 1.0)
         first_bias, second_bias = 1 - BETA_1**step, 1 - BETA_2**step
         for grad, variable in zip(grads, trainable_variables, strict=True):

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-QUALITIES = ("fast", "standard", "best")
 STEPS_PER_CALL = 50  # every count of steps is a multiple of this
 
 
@@ -35,16 +34,40 @@ class Recipe:
         return [getattr(kind, setting) for kind in self.kinds for _ in range(self.folds)]
 
 
+LARGE_TABLE = 4_000  # rows
+
+# For small tables.
 PRECISE = Kind(0.4, 1.5e-2, screened=True)
 DETAILED = Kind(1.3, 1e-2)
 CAUTIOUS = Kind(0.15, 3e-3, input_noise=0.15, screened=True)
-FIXED = Kind(0.0, 1e-2, moving_grid=False, beta=0.002, weight_decay=0.3, screened=True)
+FIXED = Kind(0.0, 1e-2, weight_decay=0.3, beta=0.002, moving_grid=False, screened=True)
+JITTERED = Kind(0.7, 1e-2, input_noise=0.04, screened=True)
+# For large ones, whose networks are larger and need dropout.
+SHARP = Kind(4.0, 5e-3, dropout=0.1)
+SMOOTH = Kind(0.3, 8e-3, dropout=0.03, weight_decay=0.1, screened=True)
+SMOOTH_FIXED = Kind(0.3, 8e-3, dropout=0.05, weight_decay=0.1, beta=0.002, moving_grid=False, screened=True)
+SHARP_FIXED = Kind(3.0, 5e-3, dropout=0.15, beta=0.002, moving_grid=False)
+
+LARGE_NETWORK = {"hidden_units": 128, "depth": 3}
+SMALL_RECIPES = {
+    "fast": Recipe((PRECISE, FIXED), 3, 800, 64, {}),
+    "standard": Recipe((PRECISE, DETAILED, CAUTIOUS, FIXED), 5, 1500, 64, {}),
+    "best": Recipe((PRECISE, DETAILED, CAUTIOUS, FIXED, JITTERED), 10, 3000, 64, {"depth": 3}),
+}
+LARGE_RECIPES = {
+    "fast": Recipe((SMOOTH, SMOOTH_FIXED), 1, 2000, 256, LARGE_NETWORK),
+    "standard": Recipe((SHARP, SMOOTH, SMOOTH_FIXED), 3, 4000, 256, LARGE_NETWORK),
+    "best": Recipe((SHARP, SMOOTH, SMOOTH_FIXED, SHARP_FIXED), 5, 8000, 256, LARGE_NETWORK),
+}
 
 
 def choose_recipe(quality: str, num_rows: int) -> Recipe:
-    if quality not in QUALITIES:
-        raise ValueError(f"`quality` must be one of {QUALITIES}. Received: quality={quality!r}.")
-    return Recipe((PRECISE, DETAILED, CAUTIOUS, FIXED), 5, 1500, 64, {})
+    """Past the size that a recipe was made for, its steps grow as the square root of the rows."""
+    if quality not in SMALL_RECIPES:
+        raise ValueError(f"`quality` must be one of {list(SMALL_RECIPES)}. Received: quality={quality!r}.")
+    recipes, made_for = (SMALL_RECIPES, 1_000) if num_rows < LARGE_TABLE else (LARGE_RECIPES, 50_000)
+    steps = recipes[quality].steps * np.sqrt(max(num_rows / made_for, 1))
+    return replace(recipes[quality], steps=round(steps / STEPS_PER_CALL) * STEPS_PER_CALL)
 
 
 def fine_tuning_recipe(quality: str, num_rows: int, members: int) -> Recipe:

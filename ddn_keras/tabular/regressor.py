@@ -23,6 +23,12 @@ from ddn_keras.tabular.ensemble import Sample, fit_ensemble, new_ensemble
 from ddn_keras.tabular.recipes import choose_recipe, fine_tuning_recipe
 from ddn_keras.tabular.targets import infer_support
 
+# For the `expected_failed_checks` of scikit-learn's `check_estimator`.
+EXPECTED_FAILED_CHECKS = {
+    "check_sample_weight_equivalence_on_dense_data": "Batches and folds are random, so a weight of 2 and a "
+    "repeated row agree in distribution only.",
+}
+
 
 class DDNRegressor(RegressorMixin, BaseEstimator):
     """Predicts the whole distribution of one or several targets from a table, with nothing to tune.
@@ -92,9 +98,7 @@ class DDNRegressor(RegressorMixin, BaseEstimator):
             inputs.to_matrix("y", low, self.model_.num_targets)
         else:
             settings = (per_target(name, getattr(self, name), count) for name in ("resolution", "bounds"))
-            supports = [
-                infer_support(*target) for target in zip(low[used].T, high[used].T, *settings, strict=True)
-            ]
+            supports = [infer_support(*target) for target in zip(low[used].T, high[used].T, *settings, strict=True)]
         limits = np.where(used[:, None, None], [support.limits for support in supports], [-np.inf, np.inf])
         inputs.check_bounds(low, high, limits, names)
 
@@ -149,20 +153,14 @@ class DDNRegressor(RegressorMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The mean log-likelihood. Higher is better."""
         log_prob = self.predict_distribution(X).log_prob(y)
-        weights = (
-            np.ones(len(log_prob))
-            if sample_weight is None
-            else inputs.read_weights(sample_weight, len(log_prob))
-        )
+        weights = np.ones(len(log_prob)) if sample_weight is None else inputs.read_weights(sample_weight, len(log_prob))
         return float(np.average(log_prob[weights > 0], weights=weights[weights > 0]))
 
     def calibrate(self, X: Any, y: Any) -> "DDNRegressor":
         """Prepares `predict_interval` and `predict_region`, from rows that `fit` has not seen."""
         dist = self.predict_distribution(X)
         values, _, _ = _read_targets(y, None, None, len(dist), self.model_.target_names)
-        self.calibration_: Calibration | None = Calibration.fit(
-            dist, inputs.to_matrix("y", values, dist.num_targets)
-        )
+        self.calibration_: Calibration | None = Calibration.fit(dist, inputs.to_matrix("y", values, dist.num_targets))
         return self
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
@@ -176,9 +174,7 @@ class DDNRegressor(RegressorMixin, BaseEstimator):
     def save(self, path: str | Path) -> None:
         """Saves everything to one `.keras` file, which `ddn_keras.load` opens."""
         check_is_fitted(self)
-        parameters = self.get_params() | {
-            "random_state": self.random_state if np.isscalar(self.random_state) else None
-        }
+        parameters = self.get_params() | {"random_state": self.random_state if np.isscalar(self.random_state) else None}
         state = {
             "parameters": parameters,
             "columns": self.encoding_.to_json(),
@@ -214,12 +210,10 @@ class DDNRegressor(RegressorMixin, BaseEstimator):
         tags.regressor_tags.poor_score = True  # scikit-learn's check takes `score` to be R squared
         return tags
 
-    def _adopt(
-        self, model: AdaptiveDDN, encoding: Encoding, named: bool, calibration: Calibration | None
-    ) -> None:
+    def _adopt(self, model: AdaptiveDDN, encoding: Encoding, named: bool, calibration: Calibration | None) -> None:
         self.model_, self.encoding_, self.calibration_ = model, encoding, calibration
         self.n_features_in_ = len(encoding.columns)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if named:
             self.feature_names_in_ = np.array(encoding.names, object)
 
@@ -247,9 +241,7 @@ def _to_frame(X: Any, names: list[str] | None = None, by_name: bool = True) -> p
         if frame.empty:
             raise ValueError(f"`X` is empty: its shape is {frame.shape}.")
         if frame.columns.has_duplicates:
-            raise ValueError(
-                f"`X` has more than one column named {frame.columns[frame.columns.duplicated()][0]!r}."
-            )
+            raise ValueError(f"`X` has more than one column named {frame.columns[frame.columns.duplicated()][0]!r}.")
     else:
         frame = pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False)).infer_objects()
     if isinstance(X, pd.DataFrame) and _has_names(X) and by_name:
@@ -261,9 +253,7 @@ def _to_frame(X: Any, names: list[str] | None = None, by_name: bool = True) -> p
     return frame.set_axis(names or [f"x{i}" for i in range(frame.shape[1])], axis=1)
 
 
-def _read_targets(
-    y: Any, y_upper: Any, sample_weight: Any, num_rows: int, names: Any
-) -> tuple[np.ndarray, ...]:
+def _read_targets(y: Any, y_upper: Any, sample_weight: Any, num_rows: int, names: Any) -> tuple[np.ndarray, ...]:
     """The targets' lower and upper ends, and the weights."""
     if y is None:
         raise ValueError("DDNRegressor requires y to be passed, but the target y is None.")

@@ -7,8 +7,10 @@ LOG_WIDENINGS = np.linspace(-0.6, 1.2, 10)
 LOG_FLOOR = -15.0  # a wild target must not decide alone which checkpoint or kind wins
 PRIOR_ROWS = 1.0
 MIN_WEIGHT = 0.02  # a kind that earns less is not worth its prediction time
-# Mixing the folds adds spread again, which no held-out row can measure: narrow by this much more.
+# Held-out rows see one fold at a time, but predictions mix the folds. That adds spread, and already covers
+# a member's misses, which is all that a weak kind was earning its weight for. So narrow and favour further.
 FOLD_NARROWING = 0.4
+FOLD_FAVOURING = 0.5
 
 
 def pool(scores: np.ndarray, held: np.ndarray) -> np.ndarray:
@@ -17,9 +19,7 @@ def pool(scores: np.ndarray, held: np.ndarray) -> np.ndarray:
     if held.sum(axis=1).max() == 1:
         pooled = by_fold[np.arange(len(held)), :, :, held.argmax(axis=1)]
     else:
-        pooled = logsumexp(
-            by_fold, axis=3, b=(held / held.sum(axis=1, keepdims=True))[:, None, None, :, None]
-        )
+        pooled = logsumexp(by_fold, axis=3, b=(held / held.sum(axis=1, keepdims=True))[:, None, None, :, None])
     return np.fmax(pooled, LOG_FLOOR)
 
 
@@ -36,12 +36,10 @@ def stack(pooled: np.ndarray, weights: np.ndarray, folds_mixed: bool) -> tuple[n
     weights = weights / weights.mean()
     alone = np.tensordot(weights, pooled, 1).argmax(axis=0)
     narrowings = np.linspace(0, 3, 7)  # in steps of `LOG_WIDENINGS`
-    fits = [
-        _mixture_weights(_read_at(pooled, alone - narrowing).sum(axis=-1), weights)
-        for narrowing in narrowings
-    ]
+    fits = [_mixture_weights(_read_at(pooled, alone - narrowing).sum(axis=-1), weights) for narrowing in narrowings]
     best = int(np.argmax([score for _, score in fits]))
-    shares = np.where(fits[best][0] >= min(MIN_WEIGHT, fits[best][0].max()), fits[best][0], 0.0)
+    shares = fits[best][0] ** (1 if folds_mixed else 1 + FOLD_FAVOURING)
+    shares = np.where(shares >= MIN_WEIGHT * shares.sum(), shares, 0.0)
     position = alone - narrowings[best] * (1 if folds_mixed else 1 + FOLD_NARROWING)
     return shares / shares.sum(), np.interp(position, np.arange(len(LOG_WIDENINGS)), LOG_WIDENINGS)
 
@@ -50,8 +48,7 @@ def _read_at(pooled: np.ndarray, position: np.ndarray) -> np.ndarray:
     """Interpolates along the widenings, at a `position` for each kind and target."""
     position = np.maximum(position, 0)
     ends = (
-        np.take_along_axis(pooled, end(position).astype(int)[None, None], axis=1)[:, 0]
-        for end in (np.floor, np.ceil)
+        np.take_along_axis(pooled, end(position).astype(int)[None, None], axis=1)[:, 0] for end in (np.floor, np.ceil)
     )
     return next(ends) * (1 - position % 1) + next(ends) * (position % 1)
 

@@ -82,9 +82,7 @@ def _loop_on_jax(model: keras.Model) -> Callable[[Any], None]:
         model.optimizer.variables,
         model.metrics_variables,
     )
-    scan = jax.jit(
-        lambda state, batches: jax.lax.scan(lambda *args: model.train_step(*args)[::-1], state, batches)[0]
-    )
+    scan = jax.jit(lambda state, batches: jax.lax.scan(lambda *args: model.train_step(*args)[::-1], state, batches)[0])
 
     def loop(batches: Any) -> None:
         state = scan(tuple([variable.value for variable in group] for group in variables), batches)

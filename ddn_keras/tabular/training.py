@@ -59,9 +59,7 @@ def train(
     """Leaves the best checkpoints in `model`, whose members are ordered by kind and then by fold."""
     rates, decays = recipe.per_member("learning_rate"), recipe.per_member("weight_decay")
     interval = STEPS_PER_CALL * -(-recipe.steps // (MAX_CHECKS * STEPS_PER_CALL))
-    bar = tqdm(
-        total=recipe.steps, desc="Training", unit="step", disable=not verbose, leave=False, mininterval=0.5
-    )
+    bar = tqdm(total=recipe.steps, desc="Training", unit="step", disable=not verbose, leave=False, mininterval=0.5)
     with bar, borrow_trainer(model) as trainer:
         trainer.model.optimizer.restart(trainer.model.trainable_variables, rates, decays, recipe.steps)
         checkpoints, batches = Checkpoints(trainer, recipe, held_out), _batches(rows, recipe, rng)

@@ -1,0 +1,178 @@
+"""The `ddn` command. This module only declares it, and imports nothing slow."""
+
+import errno
+import os
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer(
+    help="Predict the whole distribution of a column from the other columns of a table.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+class Quality(StrEnum):
+    FAST = "fast"
+    STANDARD = "standard"
+    BEST = "best"
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",") if text]
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not a list of numbers such as 0.05,0.5,0.95.") from None
+
+
+def _shares(text: str) -> list[float]:
+    if not all(0 < value < 1 for value in _numbers(text)):
+        raise typer.BadParameter(f"each of {text} must be between 0 and 1, such as 0.9.")
+    return _numbers(text)
+
+
+def _bounds(text: str) -> tuple[float, ...]:
+    low, comma, high = text.partition(",")
+    if not comma:
+        raise typer.BadParameter("write LOW,HIGH, leaving an open end empty, as in `0,`.")
+    return tuple(_numbers(f"{low or '-inf'},{high or 'inf'}"))
+
+
+def _decimal(mark: str | None) -> str | None:
+    if mark not in (None, ".", ","):
+        raise typer.BadParameter("it must be . or ,")
+    return mark
+
+
+Data = Annotated[Path, Argument(exists=True, dir_okay=False, help="A CSV, TSV, Parquet or xlsx file.")]
+Model = Annotated[str, Argument(help="A .keras file, or a pretrained model such as zoo:concrete.")]
+Decimal = Annotated[
+    str | None, Option(callback=_decimal, help="The decimal mark, . or , if the file leaves it unclear.")
+]
+Names = list[str] | None
+
+
+@app.command()
+def fit(
+    data: Data,
+    target: Annotated[list[str], Option("--target", "-t", help="The column to predict. Repeat it for several.")],
+    output: Annotated[Path, Option("--output", "-o", help="Where to save the model.")] = Path("model.keras"),
+    ignore: Annotated[Names, Option(help="A column not to use, such as an id. Repeatable.")] = None,
+    categorical: Annotated[Names, Option(help="A column of labels that looks like numbers. Repeatable.")] = None,
+    weight: Annotated[str | None, Option(help="A column of row weights.")] = None,
+    group: Annotated[str | None, Option(help="A column whose equal values mark rows that belong together.")] = None,
+    bounds: Annotated[
+        Names, Option(metavar="LOW,HIGH", help="The target's limits, as in `0,`; or one for each target.")
+    ] = None,
+    upper: Annotated[
+        str | None, Option(help="For censored data, the column of upper ends. An empty end is open.")
+    ] = None,
+    quality: Annotated[Quality, Option(help="How much effort to spend.")] = Quality.STANDARD,
+    holdout: Annotated[float, Option(min=0, max=0.5, help="The share of rows kept to score and calibrate.")] = 0.15,
+    seed: int = 0,
+    decimal: Decimal = None,
+) -> None:
+    """Train a model, and say how well it predicts rows that it did not see."""
+    limits = [_bounds(text) for text in bounds or []]
+    if output.suffix != ".keras":
+        raise typer.BadParameter("the model's file name must end in .keras.")
+    from ddn_keras.cli import fitting
+
+    roles = fitting.Roles(target, ignore or [], categorical or [], weight, group, upper)
+    fitting.fit(data, output, roles, limits, quality.value, holdout, seed, decimal)
+
+
+@app.command()
+def predict(
+    model: Model,
+    data: Data,
+    output: Annotated[Path | None, Option("--output", "-o", help="A .csv or .tsv file; else standard output.")] = None,
+    mean: Annotated[bool, Option("--mean", help="The mean.")] = False,
+    quantiles: Annotated[str, Option(metavar="LEVELS", help="Quantiles, as in 0.05,0.5,0.95.")] = "",
+    interval: Annotated[str, Option(metavar="COVERAGES", help="Intervals, as in 0.9. Conformal if calibrated.")] = "",
+    above: Annotated[str, Option(metavar="VALUES", help="The probability of exceeding each value.")] = "",
+    below: Annotated[str, Option(metavar="VALUES", help="The probability of each value or less.")] = "",
+    samples: Annotated[int, Option(min=0, max=1000, help="This many random draws for each row.")] = 0,
+    keep: Annotated[Names, Option("--keep", "--id", help="A column to copy to the output. Repeatable.")] = None,
+    seed: int = 0,
+    decimal: Decimal = None,
+) -> None:
+    """Write one row of predictions for each row of DATA: by default the mean and a 90% interval."""
+    wanted = (mean, _shares(quantiles), _shares(interval), _numbers(above), _numbers(below), samples)
+    if output and output.suffix.lower() not in (".csv", ".tsv"):
+        raise typer.BadParameter("the output's name must end in .csv or .tsv.")
+    from ddn_keras.cli import predicting
+
+    request = predicting.Request(*wanted) if any(wanted) else predicting.Request(mean=True, intervals=[0.9])
+    predicting.predict(model, data, output, request, keep or [], seed, decimal)
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    data: Data,
+    json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    decimal: Decimal = None,
+) -> None:
+    """Score a model on rows whose targets are known."""
+    from ddn_keras.cli import inspecting
+
+    inspecting.evaluate(model, data, json, decimal)
+
+
+@app.command()
+def report(
+    model: Model,
+    data: Data,
+    output: Annotated[Path, Option("--output", "-o")] = Path("report.html"),
+    decimal: Decimal = None,
+) -> None:
+    """Write one HTML page of scores and plots, on rows whose targets are known."""
+    from ddn_keras.cli import inspecting
+
+    inspecting.write_report(model, data, output, decimal)
+
+
+@app.command()
+def export(model: Model, output: Annotated[Path, Option("--output", "-o")] = Path("saved_model")) -> None:
+    """Write a TensorFlow SavedModel for serving."""
+    from ddn_keras.cli import inspecting
+
+    inspecting.export(model, output)
+
+
+@app.command()
+def zoo(name: Annotated[str | None, Argument(help="Print this model's card.")] = None) -> None:
+    """List the pretrained models."""
+    from ddn_keras.cli import inspecting
+
+    inspecting.show_zoo(name)
+
+
+@app.command()
+def demo(
+    name: Annotated[str, Argument(help="A toy task (mng, m2u, banana) or a UCI table, such as concrete.")] = "mng",
+    output: Annotated[Path, Option("--output", "-o")] = Path("densities.png"),
+    quality: Quality = Quality.STANDARD,
+) -> None:
+    """Train on example data, print held-out scores and plot predicted densities."""
+    from ddn_keras.cli import fitting
+
+    fitting.demo(name, output, quality.value)
+
+
+def main() -> None:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # it announces itself, and XLA does not use it
+    try:
+        app(prog_name="ddn")
+    except (ValueError, OSError) as error:
+        cause = "The disk is full." if getattr(error, "errno", None) == errno.ENOSPC else " ".join(str(error).split())
+        sys.exit(f"Error: {cause}")

@@ -1,0 +1,53 @@
+"""`ddn evaluate`, `report`, `export` and `zoo`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ddn_keras import metrics, report, zoo
+from ddn_keras.cli.opening import open_model, read_labelled, writing
+
+LABELS = {"crps": "CRPS", "coverage_90": "90% coverage", "calibration_error": "calibration error"}
+
+
+def score_table(summaries: dict[str, dict[str, Any]]) -> str:
+    """A column for each `metrics.summary`."""
+    columns = {}
+    for label, summary in summaries.items():
+        columns[label] = {"negative log-likelihood": summary["nll"]}
+        for target, scores in summary["targets"].items():
+            columns[label] |= {f"{target}: {LABELS[key]}": value for key, value in scores.items()}
+    return pd.DataFrame(columns).to_string(float_format="{:.4g}".format)
+
+
+def evaluate(name: str, data: Path, as_json: bool, decimal: str | None) -> None:
+    model = open_model(name)
+    x, y = read_labelled(model, data, decimal)
+    summary = metrics.summary(model.predict_distribution(x), y)
+    print(json.dumps(summary, indent=2) if as_json else score_table({f"{len(x):,} rows": summary}))
+
+
+def write_report(name: str, data: Path, output: Path, decimal: str | None) -> None:
+    with writing(output, data, name) as draft:
+        model = open_model(name)
+        title = f"{Path(name).name} on {data.name}"
+        draft.write_text(report.render(model, *read_labelled(model, data, decimal), title), "utf-8")
+    print(f"Wrote {output}")
+
+
+def export(name: str, output: Path) -> None:
+    if Path(name).resolve().is_relative_to(output.resolve()):
+        raise ValueError(f"{output} holds the model, so it will not be replaced. Choose another output.")
+    open_model(name).export(output)
+    print(f"Wrote {output}")
+
+
+def show_zoo(name: str | None) -> None:
+    if name:
+        print(json.dumps(zoo.info(name), indent=2, ensure_ascii=False))
+        return
+    for name in zoo.names():
+        card = zoo.info(name)
+        print(f"zoo:{name:11} {card['title']}: {', '.join(card['targets'])}")

@@ -1,0 +1,96 @@
+"""`ddn predict`."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ddn_keras.cli.opening import open_model, read_features, writing
+from ddn_keras.distributions import Distribution
+from ddn_keras.tabular import cells, sheets
+
+
+@dataclass
+class Request:
+    mean: bool = False
+    quantiles: Sequence[float] = ()
+    intervals: Sequence[float] = ()
+    above: Sequence[float] = ()
+    below: Sequence[float] = ()
+    samples: int = 0
+
+
+def predict(
+    name: str,
+    data: Path,
+    output: Path | None,
+    request: Request,
+    keep: list[str],
+    seed: int,
+    decimal: str | None,
+) -> None:
+    with ExitStack() as stack:
+        stream: Any = sys.stdout
+        if output:
+            draft = stack.enter_context(writing(output, data, name))
+            stream = stack.enter_context(draft.open("w", encoding="utf-8", newline=""))
+        model, rng = open_model(name), np.random.default_rng(seed)
+        separator = "\t" if output and output.suffix.lower() == ".tsv" else ","
+        for number, block in enumerate(sheets.read_blocks(data)):
+            decimal = decimal or cells.decimal_mark(block)
+            dist = model.predict_distribution(read_features(model, block, decimal))
+            answers = pd.DataFrame(
+                dict(_answers(dist, request, getattr(model, "calibration_", None), rng)), block.index
+            )
+            kept = block[sheets.find_columns(keep, block)].astype("string").apply(_as_text)
+            result = pd.concat([kept, answers], axis=1)
+            header = list(_as_text(pd.Series(result.columns, dtype="string"))) if number == 0 else False
+            result.to_csv(stream, sep=separator, header=header, index=False, float_format="%.15g")
+
+
+def _answers(
+    dist: Distribution, request: Request, calibration: Any, rng: np.random.Generator
+) -> Iterator[tuple[str, np.ndarray]]:
+    count = dist.num_targets
+    draws = (
+        dist.sample(request.samples, rng).reshape(len(dist), -1, count) if request.samples else np.empty((0, 0, count))
+    )
+    conformal = {c: calibration.interval(dist, c).reshape(-1, count, 2) for c in request.intervals if calibration}
+    for j, target in enumerate(dist.target_names or [f"y{j}" for j in range(count)]):
+        one = dist.marginal(j)
+        values = {"mean": one.mean()} if request.mean else {}
+        if request.quantiles:
+            values |= zip(
+                [f"q{level:g}" for level in request.quantiles], one.quantile(request.quantiles).T, strict=True
+            )
+        for coverage in request.intervals:
+            ends = conformal[coverage][:, j] if calibration else one.interval(coverage)
+            values |= {f"low{100 * coverage:g}": ends[:, 0], f"high{100 * coverage:g}": ends[:, 1]}
+        values |= {f"sample{k + 1}": draws[:, k, j] for k in range(request.samples)}
+        for (
+            label,
+            column,
+        ) in values.items():  # digits past a millionth of the target's scale are rounding noise
+            exact = np.isin(column, one.supports[0].point_masses)
+            yield (
+                f"{target}_{label}",
+                np.where(exact, column, column.round(6 - int(np.floor(np.log10(one.scales[0]))))),
+            )
+        yield from ((f"{target}_p_above_{value:.15g}", _significant(one.sf(value))) for value in request.above)
+        yield from ((f"{target}_p_at_most_{value:.15g}", _significant(one.cdf(value))) for value in request.below)
+
+
+def _significant(probabilities: np.ndarray) -> np.ndarray:
+    unit = 10 ** (np.floor(np.log10(np.maximum(probabilities, 1e-40))) - 5)
+    return np.round(probabilities / unit) * unit
+
+
+def _as_text(text: pd.Series) -> pd.Series:
+    """A spreadsheet would run a cell that starts like a formula, unless it starts with an apostrophe."""
+    formula = text.str.match(r"[=+\-@\t\r]") & pd.to_numeric(text, errors="coerce").isna()
+    return text.mask(formula.fillna(False), "'" + text)

@@ -1,0 +1,204 @@
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from ddn_keras import DDNRegressor, load
+from tests.conftest import needs_tensorflow
+
+messy_group, plain_group = pytest.mark.xdist_group("messy"), pytest.mark.xdist_group("plain")
+
+
+def fast(**options):
+    return DDNRegressor("fast", **{"random_state": 0, "verbose": False} | options)
+
+
+def messy_table(n, seed):
+    rng = np.random.default_rng(seed)
+    shop, size = rng.integers(60, size=n), rng.normal(size=n)
+    frame = pd.DataFrame(
+        {
+            "size m²": np.where(rng.random(n) < 0.1, np.nan, size),
+            "colour": rng.choice(["red", "green", None], n),
+            "shop": pd.Categorical([f"s{i}" for i in shop]),
+            "open": rng.random(n) < 0.5,
+            "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(300, size=n), "D"),
+            "constant": 1,
+            "wild": np.where(rng.random(n) < 0.01, 1e12, rng.normal(size=n)),
+        }
+    )
+    signal = 4 + size + 2 * (frame.colour == "red") + 2 * np.sin(shop) + frame.open
+    return frame, pd.Series(np.where(rng.random(n) < 0.3, 0, np.abs(rng.normal(signal, 0.3))), name="spend")
+
+
+@pytest.fixture(scope="module")
+def messy():
+    return fast().fit(*messy_table(1000, 0)).calibrate(*messy_table(199, 1))
+
+
+def plain_table(n=300, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n, 2))
+    return x, x[:, 0] + 0.3 * rng.normal(size=n)
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return fast().fit(*plain_table())
+
+
+@messy_group
+def test_it_learns_from_every_kind_of_column_and_finds_the_zeros(messy):
+    frame, y = messy_table(500, 2)
+    dist = messy.predict_distribution(frame)
+    assert np.corrcoef(dist.quantile(0.7)[y > 0], y[y > 0])[0, 1] > 0.9
+    assert dist.pmf(0).mean() == pytest.approx(0.3, abs=0.05)
+    samples = dist.sample(16, seed=0)
+    assert samples.min() == 0 and np.mean(samples == 0) == pytest.approx(dist.pmf(0).mean(), abs=0.02)
+    np.testing.assert_allclose(dist.log_prob(0), np.log(dist.pmf(0)), atol=1e-6)
+
+
+@messy_group
+def test_columns_are_found_by_name_and_new_levels_are_fine(messy):
+    frame, _ = messy_table(9, 2)
+    np.testing.assert_array_equal(messy.predict(frame.iloc[:, ::-1].assign(extra=1)), messy.predict(frame))
+    assert np.isfinite(messy.predict(frame.assign(colour="mauve", shop="new", day=pd.NaT, wild=np.inf))).all()
+    with pytest.raises(ValueError, match="colour"):
+        messy.predict(frame.drop(columns="colour"))
+
+
+@messy_group
+def test_conformal_sets_cover_their_own_calibration_rows_and_new_ones(messy):
+    for (frame, y), least, most in [
+        (messy_table(199, 1), 180 / 199, 0.93),
+        (messy_table(1000, 3), 0.85, 0.96),
+    ]:
+        low, high = messy.predict_interval(frame, 0.9).T
+        assert least <= np.mean((low <= y) & (y <= high)) <= most
+        assert least <= messy.predict_region(frame, 0.9).contains(y).mean() <= most
+    with pytest.raises(ValueError, match="at least 999 calibration rows"):
+        messy.predict_interval(frame, 0.999)
+
+
+@messy_group
+def test_it_is_saved_whole(messy, tmp_path):
+    frame, _ = messy_table(9, 2)
+    messy.save(tmp_path / "model.keras")
+    joblib.dump(messy, tmp_path / "model.joblib")
+    for copy in (load(tmp_path / "model.keras"), joblib.load(tmp_path / "model.joblib")):
+        assert copy.get_params() == messy.get_params() and list(copy.feature_names_in_) == list(frame.columns)
+        np.testing.assert_array_equal(copy.predict(frame), messy.predict(frame))
+        np.testing.assert_array_equal(copy.predict_interval(frame), messy.predict_interval(frame))
+
+
+@messy_group
+@needs_tensorflow
+def test_the_export_takes_raw_columns(messy, tmp_path):
+    import tensorflow as tf
+
+    frame, y = messy_table(16, 2)
+    frame["shop"] = ["unseen", *frame.shop[1:]]
+    messy.export(tmp_path / "export")
+    served = tf.saved_model.load(str(tmp_path / "export"))
+    cells = frame.assign(colour=frame.colour.fillna(""), day=(frame.day - pd.Timestamp(0)).dt.total_seconds())
+    columns = {
+        name: tf.constant(list(c) if name in ("colour", "shop") else c.to_numpy(float)) for name, c in cells.items()
+    }
+    columns["size_m"] = columns.pop("size m²")
+    log_prob = served.signatures["log_prob"](**columns, y=y.to_numpy())["log_prob"]
+    np.testing.assert_allclose(log_prob, messy.predict_distribution(frame).log_prob(y), atol=1e-4)
+    np.testing.assert_allclose(served.signatures["serving_default"](**columns)["mean"], messy.predict(frame), atol=1e-4)
+
+
+@plain_group
+def test_it_is_accurate_and_repeatable(plain):
+    x, y = plain_table(1000, 1)
+    assert plain.score(x, y) > -0.215 - 0.12  # the true density scores -0.215
+    np.testing.assert_array_equal(clone(plain).fit(*plain_table()).predict(x), plain.predict(x))
+    with pytest.raises(ValueError, match="calibrate"):
+        plain.predict_interval(x)
+
+
+@plain_group
+@pytest.mark.parametrize(("a", "b"), [(1e-6, 0), (1e6, 0), (1, 1e9)])
+def test_the_targets_units_do_not_matter(plain, a, b):
+    (x, y), (x_test, y_test) = plain_table(), plain_table(1000, 1)
+    assert fast().fit(x, a * y + b).score(x_test, a * y_test + b) + np.log(a) == pytest.approx(
+        plain.score(x_test, y_test), abs=0.01
+    )
+
+
+@plain_group
+def test_weights_have_no_units_and_zero_removes_a_row(plain):
+    x, y = plain_table()
+    weighted = fast().fit(np.vstack([x, [1e9, 1e9]]), np.append(y, 1e9), sample_weight=[1000] * 300 + [0])
+    np.testing.assert_array_equal(weighted.predict(x), plain.predict(x))
+    heavy = fast().fit(
+        np.vstack([x, x]), np.append(y, y + 5), sample_weight=[1] * 300 + [4] * 300, groups=[*range(300)] * 2
+    )
+    assert np.mean(heavy.predict(x) - y) == pytest.approx(4, abs=0.4)
+
+
+@plain_group
+def test_own_validation_rows_and_fine_tuning(plain):
+    x, y = plain_table(1000, 1)
+    model = fast().fit(*plain_table(), validation_data=plain_table(100, 2))
+    assert model.score(x, y) > -0.215 - 0.12
+    before = model.score(x, y + 1)
+    assert model.set_params(warm_start=True).fit(plain_table()[0], plain_table()[1] + 1).score(x, y + 1) > before + 1
+
+
+@plain_group
+def test_it_works_in_a_pipeline_and_a_grid_search():
+    search = GridSearchCV(
+        make_pipeline(StandardScaler(), fast()), {"ddnregressor__random_state": [0, 1]}, cv=2, refit=False
+    )
+    assert search.fit(*plain_table()).best_score_ > -0.6
+
+
+@plain_group
+def test_censoring_is_corrected_for():
+    x, y = plain_table(1000)
+    y = 0.3 * x[:, 0] + (y - x[:, 0]) / 0.3
+    limit = np.random.default_rng(1).normal(size=1000)
+    model = fast().fit(x, np.minimum(y, limit), y_upper=np.where(y > limit, np.inf, y))
+    assert abs(np.mean(model.predict_distribution(x).quantile(0.5) - 0.3 * x[:, 0])) < 0.12  # ignored: -0.55
+
+
+def test_a_count_and_a_dependent_second_target():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=(700, 1))
+    visits = rng.poisson(1 + 4 * x[:, 0])
+    y = pd.DataFrame({"visits": visits, "cost": visits + 0.1 * rng.normal(size=700)})
+    model = fast().fit(x[:500], y[:500]).calibrate(x[500:540], y[500:540])
+    assert model.score(x[540:], y[540:][["cost", "visits"]]) > -1.5  # the truth: -1.0; independent: -3.8
+    dist = model.predict_distribution(x[:4])
+    samples = dist.sample(256, seed=0)
+    assert np.all(samples[..., 0] % 1 == 0) and np.median(np.abs(samples[..., 1] - samples[..., 0])) < 0.2
+    np.testing.assert_allclose(sum(dist.marginal("visits").pmf(k) for k in range(60)), 1, atol=1e-4)
+    assert model.predict_region(x[500:540], 0.8).contains(y[500:540]).sum() in (33, 34)
+    assert model.predict_interval(x[:4], 0.8).shape == (4, 2, 2)
+
+
+@pytest.mark.parametrize(
+    ("options", "change", "message"),
+    [
+        ({}, {"y": pd.Series([1.0, np.nan, 2, 3], name="price")}, "missing value .* row 1, column 'price'"),
+        ({"bounds": (1.5, None)}, {}, r"outside the bounds \(1.5, inf\) in row 0"),
+        ({"bounds": 3}, {}, "bounds"),
+        ({"quality": "great"}, {}, "quality"),
+        ({"resolution": "fine"}, {}, "resolution"),
+        ({}, {"y": [2, 2, 2, 2]}, "constant"),
+        ({}, {"y_upper": [0, 5, 5, 5]}, "lower end above its upper end in row 0"),
+        ({}, {"groups": [1, 1, 1, 1]}, "two groups"),
+        ({}, {"X": pd.DataFrame([[1, 2]] * 4, columns=["a", "a"])}, "more than one column named 'a'"),
+        ({}, {"X": np.zeros((4, 5001))}, "limit is 5,000"),
+    ],
+)
+def test_bad_input_is_named(options, change, message):
+    with pytest.raises(ValueError, match=message):
+        DDNRegressor(**options).fit(**{"X": np.arange(4.0)[:, None], "y": [1.0, 2.5, 2, 3]} | change)
