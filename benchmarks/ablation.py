@@ -17,7 +17,7 @@ from ddn_keras.distributions import warp
 from ddn_keras.tabular import recipes, stacking
 
 STANDARD = recipes.SMALL_RECIPES["standard"]
-TABLES = ["yacht", "concrete", "energy", "m2u"]
+TABLES = ["yacht", "concrete", "m2u"]
 SPLITS = 2
 
 

@@ -40,6 +40,8 @@ def test_the_clean_file(tmp_path):
         CLEAN.replace("size,town", " SIZE , Town"),
         CLEAN.replace("\n,Ayr", "\nN/A, Ayr ").replace("7,,", "7,NULL,"),
         CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("\n", "\r\n", 2),
+        CLEAN.replace("2024-01-02", "2 Jan 2024").replace("2024-03-04", '"March 4, 2024"'),
     ],
 )
 def test_other_ways_to_save_it(content, tmp_path):

@@ -116,6 +116,7 @@ def _train_and_score(
     if holdout:
         splitter = GroupShuffleSplit(1, test_size=min(holdout, MAX_HOLDOUT / len(x)), random_state=model.random_state)
         train, test = next(splitter.split(x, groups=extras.get("groups", train)))
+        test = test[np.asarray(extras.get("sample_weight", np.ones(len(x))))[test] > 0]
     # Held-out rows get no weight, rather than being dropped, so that an error names the right row.
     weights = np.isin(np.arange(len(x)), train) * extras.get("sample_weight", 1.0)
     arguments = extras | {"sample_weight": weights}

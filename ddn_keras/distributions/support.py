@@ -53,6 +53,11 @@ class Support:
     def is_truncated(self) -> bool:
         return any(bound is not None and not self.piles_on(bound) for bound in (self.low, self.high))
 
+    def structure(self) -> list[Any]:
+        """All that shapes a graph. The values themselves reach it through variables."""
+        sides = [(bound is None, self.piles_on(bound)) for bound in (self.low, self.high)]
+        return [bool(self.resolution), [value in self.limits for value in self.point_masses], sides, self.inferred]
+
     def describe(self) -> str:
         notes = [f"in steps of {self.resolution:g}" if self.resolution else "continuous"]
         notes += [f"point mass at {value:g}" for value in self.point_masses]

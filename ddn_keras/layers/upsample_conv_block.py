@@ -88,7 +88,8 @@ class UpsampleConvBlock(keras.Layer):
         *leading, taps, channels, size = kernel.shape
         sizes = tuple(inputs.shape[-self.rank - 1 : -1])
         windows = list(itertools.product(*([slice(start, start + n) for start in range(3)] for n in sizes)))
-        if self.rank == 2 and not leading:  # nine shifted copies would not fit in the cache
+        # Nine shifted copies are slow on TensorFlow; a convolution's gradient is far slower in JAX's loops.
+        if self.rank == 2 and not leading and keras.backend.backend() == "tensorflow":
             outputs = ops.conv(
                 self._pad(inputs), ops.reshape(kernel, (3, 3, channels, size)), data_format="channels_last"
             )

@@ -276,9 +276,9 @@ class DensityModel(keras.Model):
     def architecture(self) -> str:
         """Equal for two models without an `encoder` that differ only in the values of their variables."""
         frozen = [layer.trainable for layer in self.layers]  # it orders the weights
+        arguments = self._arguments() | {"supports": [support.structure() for support in self.supports]}
         return json.dumps(
-            [type(self).__name__, self.num_targets, self.dtype_policy.name, frozen, self._arguments()],
-            default=float,
+            [type(self).__name__, self.num_targets, self.dtype_policy.name, frozen, arguments], default=float
         )
 
     def get_compile_config(self) -> dict[str, Any]:

@@ -24,7 +24,10 @@ from ddn_keras.models.summary import Summary
 
 MARGIN = 0.1  # the grid reaches this share of the training targets' range past either end
 MAX_BINS = 2**16  # in all
-SIZES = {1: {"num_bins": 1024, "num_scales": 8}, 2: {"num_bins": 64, "num_scales": 5}}
+SIZES: dict[int, dict[str, Any]] = {
+    1: {"num_bins": 1024, "num_scales": 8, "filters": [32, 16]},
+    2: {"num_bins": 64, "num_scales": 5, "filters": [16, 8]},
+}
 LATENT_CHANNELS = 4
 DEFAULT_BETA = 0.3
 
@@ -63,7 +66,7 @@ class PaperDDN(PaperModel):
         hidden_units: the width of the encoder's one layer.
         latent_dim: the size of the variational layer: 4 channels at each of its positions.
         num_bins: for each target; 1024 for one and 64 for two. A power of two times the latent positions.
-        filters: the channels of each block before the last.
+        filters: the channels of each block before the last: 32 and 16 for one target, 16 and 8 for two.
         num_scales: 8 for one target and 5 for two. 1 is the paper's single-scale ablation.
         beta: the weight of the KL term.
         variational: `False` is the ablation with a dense layer in the variational layer's place.
@@ -77,7 +80,7 @@ class PaperDDN(PaperModel):
         hidden_units: int = 100,
         latent_dim: int = 64,
         num_bins: int | None = None,
-        filters: Sequence[int] = (32, 16),
+        filters: Sequence[int] | None = None,
         num_scales: int | None = None,
         beta: float = DEFAULT_BETA,
         variational: bool = True,
@@ -86,9 +89,9 @@ class PaperDDN(PaperModel):
     ) -> None:
         if estimator not in ("deconv", "dense"):
             raise ValueError(f'`estimator` must be "deconv" or "dense". Received: estimator={estimator!r}.')
-        given = {"num_bins": num_bins, "num_scales": num_scales}
+        given = {"num_bins": num_bins, "num_scales": num_scales, "filters": None if filters is None else list(filters)}
         options: dict[str, Any] = SIZES.get(num_targets, {}) | {k: v for k, v in given.items() if v is not None}
-        options |= {"hidden_units": hidden_units, "latent_dim": latent_dim, "filters": list(filters)}
+        options |= {"hidden_units": hidden_units, "latent_dim": latent_dim}
         options |= {"beta": beta, "variational": variational, "estimator": estimator}
         super().__init__(num_features, num_targets, options, **kwargs)
         self.grid = Plateau(options["num_bins"])

@@ -28,7 +28,9 @@ MISSING = {
 }
 BOOLEANS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 NUMBER_LIKE = r"[-+−(]?[$€£¥]? ?[-+−]?[\d.,][\d.,'’ " + "\xa0\u202f" + r"]*(?:[eE][-+]?\d+)? ?[%$€£¥]?[-)]?"
-DATE_LIKE = r"\d{1,4}[-/.](?:\d{1,2}|[A-Za-z]{3})[-/.]\d{1,4}(?:[ T]\d.*)?"
+MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+SPELLED_DATE = rf"(?:\d{{1,2}}[- ]{MONTH}[- ]|{MONTH} \d{{1,2}},? )\d{{4}}"
+DATE_LIKE = rf"(?:\d{{1,4}}[-/.](?:\d{{1,2}}|{MONTH})[-/.]\d{{1,4}}|{SPELLED_DATE})(?:[ T]\d.*)?"
 
 
 def decimal_mark(table: pd.DataFrame) -> str | None:
@@ -58,7 +60,8 @@ def _parse_column(cells: pd.Series, kind: str | None, decimal: str | None) -> pd
     if kind is None and present.str.fullmatch(DATE_LIKE).mean() > 0.5:
         kind = "date"
     if kind == "date":
-        dates = pd.to_datetime(cells.where(cells.str.match(r"\d{4}")), utc=True, format="ISO8601", errors="coerce")
+        unambiguous = cells.where(cells.str.match(rf"\d{{4}}[-/.]|{SPELLED_DATE}"))
+        dates = pd.to_datetime(unambiguous, utc=True, format="mixed", errors="coerce")
         return _checked(cells, dates, "a date written like 2024-12-31")
     if kind == "number" or (kind is None and is_number_column(present, present.str.fullmatch(NUMBER_LIKE))):
         return _parse_numbers(cells, decimal)

@@ -162,6 +162,8 @@ def _read_dates(name: str, column: pd.Series) -> np.ndarray:
 
 def _refuse_strays(name: str, cells: pd.Series, parsed: pd.Series, expected: str) -> None:
     strays = np.flatnonzero(parsed.isna().to_numpy() & cells.notna().to_numpy())
+    if len(strays) and not pd.api.types.is_scalar(cells.iloc[strays[0]]):
+        raise TypeError(f"Column {name!r}, row {strays[0]}: the argument must be a string, a number or a date.")
     if len(strays):
         raise ValueError(
             f"Column {name!r} holds {cells.iloc[strays[0]]!r} in row {strays[0]} (counting from 0), "

@@ -53,12 +53,13 @@ def fit_ensemble(
     reader = model.reader()
     rows, held_out = (Rows(s.x, reader.scale_targets(s.low, s.high), s.weights, mask) for s, mask in (data, validation))
     held_out.targets = _spread_ties(model, held_out.targets, rng)
-    model.log_widening.assign(np.zeros(model.log_widening.shape, "float32"))
     checkpoints = train(model, recipe, rows, held_out, rng, verbose)
-    shares, widenings = stacking.stack(checkpoints.pooled, held_out.weights, folds_mixed=bool(held_out.mask.all()))
+    moving = model.moving_grid.reshape(-1, recipe.folds).all(axis=1)
+    shares, widenings = stacking.stack(checkpoints.pooled, held_out.weights, moving, bool(held_out.mask.all()))
     shares = np.repeat(shares, recipe.folds)
-    model.member_logits.assign(np.log(np.maximum(shares, 1e-30)).astype("float32"))
-    model.log_widening.assign(np.repeat(widenings, recipe.folds, axis=0).astype("float32"))
+    # Added, so that a fine-tuned ensemble keeps the balance that it came with.
+    model.member_logits.assign_add(np.log(np.maximum(shares, 1e-30)).astype("float32"))
+    model.log_widening.assign_add(np.repeat(widenings, recipe.folds, axis=0).astype("float32"))
     steps, scores = zip(*checkpoints.history.items(), strict=True)
     history = pd.DataFrame(-np.array(scores), index=pd.Index(steps, name="step")).rename_axis(columns="kind")
     return (model if shares.all() else model.select(np.flatnonzero(shares).tolist())), history

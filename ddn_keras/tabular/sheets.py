@@ -7,35 +7,27 @@ from pathlib import Path
 import duckdb
 import pandas as pd
 
-BLOCK_VECTORS = 25  # of DuckDB's 2,048 rows
+BLOCK_ROWS = 51_200
 HEADER_SEARCH_ROWS = 50
-# DuckDB finds the separator. It is told to drop no line, so that what counts as a title is decided in one place.
-CSV_OPTIONS = """header=false, skip=0, comment='', quote='"', all_varchar=true, null_padding=true, parallel=false"""
+SPARE_COLUMNS = 4  # so that a row with a few cells too many is shown, not just counted
 
 
 def read_blocks(path: Path) -> Iterator[pd.DataFrame]:
     """The table under its header, without blank rows, indexed by row from 1. Cells of text files stay text."""
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no file {path}.")
     suffix, count = path.suffix.lower(), 0
     try:
         if suffix in (".xlsx", ".xls"):
             blocks = _under_header([pd.read_excel(path, header=None, dtype=str, keep_default_na=False)], path)
-        elif suffix == ".parquet":
-            blocks = _fetch("read_parquet(?)", path)
         else:
-            blocks = _under_header(_fetch(f"read_csv(?, {CSV_OPTIONS})", path), path)
+            blocks = _read_parquet(path) if suffix == ".parquet" else _under_header(_read_text(path), path)
         for block in blocks:
             if len(block):
                 yield block.set_axis(pd.RangeIndex(count + 1, count + 1 + len(block)))
                 count += len(block)
-    except (duckdb.Error, zipfile.BadZipFile) as error:
-        cause = (
-            'it is not UTF-8 text; save it as "CSV UTF-8"'
-            if "utf-8" in str(error).lower() and "unicode" in str(error).lower()
-            else str(error).splitlines()[0]
-        )
-        raise ValueError(f"Cannot read {path}: {cause}") from error
+    except UnicodeDecodeError as error:
+        raise ValueError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
+    except (duckdb.Error, zipfile.BadZipFile, pd.errors.ParserError) as error:
+        raise ValueError(f"Cannot read {path}: {str(error).splitlines()[0]}") from error
     if count == 0:
         raise ValueError(f"{path} has no rows of data.")
 
@@ -59,12 +51,28 @@ def find_columns(wanted: Iterable[str], table: pd.DataFrame) -> list[str]:
     return found
 
 
-def _fetch(source: str, path: Path) -> Iterator[pd.DataFrame]:
-    literal = "".join(f"[{char}]" if char in "*?[" else char for char in str(path.resolve()))  # not a pattern
+def _literal(path: Path) -> str:
+    """DuckDB reads a path as a pattern."""
+    return "".join(f"[{char}]" if char in "*?[" else char for char in str(path.resolve()))
+
+
+def _read_parquet(path: Path) -> Iterator[pd.DataFrame]:
     with duckdb.connect() as connection:
-        connection.execute(f"FROM {source}", [literal])
-        while len(block := connection.fetch_df_chunk(BLOCK_VECTORS)):
+        connection.execute("FROM read_parquet(?)", [_literal(path)])
+        while len(block := connection.fetch_df_chunk(BLOCK_ROWS // duckdb.__standard_vector_size__)):
             yield block
+
+
+def _read_text(path: Path) -> Iterator[pd.DataFrame]:
+    """DuckDB finds the separator, past any title. pandas reads the cells, as it drops no line in silence."""
+    sniff = "SELECT Delimiter, len(Columns) FROM sniff_csv(?, ignore_errors=true, strict_mode=false)"
+    with path.open(encoding="utf-8-sig", newline="") as stream, duckdb.connect() as connection:
+        if not stream.read(4096).strip():
+            return
+        stream.seek(0)
+        separator, width = connection.execute(sniff, [_literal(path)]).fetchall()[0]
+        names = range(width + SPARE_COLUMNS)
+        yield from pd.read_csv(stream, sep=separator, names=names, dtype=str, na_filter=False, chunksize=BLOCK_ROWS)
 
 
 def _under_header(blocks: Iterable[pd.DataFrame], path: Path) -> Iterator[pd.DataFrame]:

@@ -43,7 +43,8 @@ class Trainer:
 
     def _score(self, rows: tuple[Scaled, Targets]) -> Tensor:
         outputs = ops.cast(self.model(rows[0], training=False), "float32")
-        latent, seen, _ = self.model.teacher_forced(outputs, rows[1], False, constant(LOG_WIDENINGS))
+        widenings = self.model.log_widening[:, None, :, None] + constant(LOG_WIDENINGS)
+        latent, seen, _ = self.model.teacher_forced(outputs, rows[1], False, widenings)
         return ops.transpose(latent.log_mass(seen.low, seen.high, seen.width) + seen.log_factor, (1, 3, 0, 2))
 
 
