@@ -87,7 +87,7 @@ def main() -> None:
     args = trials.parser(__doc__).parse_args()
     plans: dict[Callable[..., trials.Row], list[trials.Row]] = {
         toy: [{"task": task, "trial": i} for task in ("m2u", "mng") for i in range(10)],
-        unseen: [{"table": table, "trial": i} for table in [*SYNTHETIC, "diabetes", "parkinsons"] for i in (1, 2)],
+        unseen: [{"table": table, "trial": i} for table in [*SYNTHETIC, "diabetes", "parkinsons"] for i in (1,)],
         joint: [
             {"table": table, "trial": i} for table, count in [("energy", 20), ("skillcraft", 1)] for i in range(count)
         ],

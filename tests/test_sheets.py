@@ -30,6 +30,7 @@ def test_the_clean_file(tmp_path):
     "content",
     [
         EUROPEAN,
+        "House sales, 2024\n\n" + EUROPEAN,
         EUROPEAN.replace("1200", "1.200"),
         CLEAN.replace("1200.5", '"1,200.5"'),
         CLEAN.replace(",", "\t").replace("Ely\t", "Ely,"),

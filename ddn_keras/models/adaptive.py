@@ -74,7 +74,7 @@ class AdaptiveDDN(DensityModel):
         filters: Sequence[int] = (4,),
         num_bins: int = 128,
         num_scales: int = 4,
-        beta: float | Sequence[float] = 0.01,
+        beta: float | Sequence[float] = 0.002,
         moving_grid: bool | Sequence[bool] = True,
         members: int = 1,
         resolution: Any = None,

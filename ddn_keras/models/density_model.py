@@ -213,6 +213,8 @@ class DensityModel(keras.Model):
         for callback in tree.flatten(kwargs.get("callbacks")):  # Keras cannot tell which way the NLL improves
             if getattr(callback, "monitor", None) in ("nll", "val_nll") and getattr(callback, "mode", None) == "auto":
                 callback.mode = "min"
+        if streams.is_dataset(x):
+            kwargs.setdefault("shuffle", False)  # Keras cannot shuffle one, and warns about its own default
         if not self.optimizer.built:  # or TensorFlow traces the training step twice
             with self.distribute_strategy.scope() if keras.backend.backend() == "tensorflow" else nullcontext():
                 self.optimizer.build(self.trainable_variables)

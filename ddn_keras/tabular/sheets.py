@@ -1,7 +1,10 @@
 """Reads CSV, TSV, Parquet and xlsx files as people save them, a block of rows at a time."""
 
+import csv
 import zipfile
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 import duckdb
@@ -26,7 +29,7 @@ def read_blocks(path: Path) -> Iterator[pd.DataFrame]:
                 count += len(block)
     except UnicodeDecodeError as error:
         raise ValueError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
-    except (duckdb.Error, zipfile.BadZipFile, pd.errors.ParserError) as error:
+    except (csv.Error, duckdb.Error, zipfile.BadZipFile, pd.errors.ParserError) as error:
         raise ValueError(f"Cannot read {path}: {str(error).splitlines()[0]}") from error
     if count == 0:
         raise ValueError(f"{path} has no rows of data.")
@@ -51,27 +54,25 @@ def find_columns(wanted: Iterable[str], table: pd.DataFrame) -> list[str]:
     return found
 
 
-def _literal(path: Path) -> str:
-    """DuckDB reads a path as a pattern."""
-    return "".join(f"[{char}]" if char in "*?[" else char for char in str(path.resolve()))
-
-
 def _read_parquet(path: Path) -> Iterator[pd.DataFrame]:
+    literal = "".join(f"[{char}]" if char in "*?[" else char for char in str(path.resolve()))  # not a pattern
     with duckdb.connect() as connection:
-        connection.execute("FROM read_parquet(?)", [_literal(path)])
+        connection.execute("FROM read_parquet(?)", [literal])
         while len(block := connection.fetch_df_chunk(BLOCK_ROWS // duckdb.__standard_vector_size__)):
             yield block
 
 
 def _read_text(path: Path) -> Iterator[pd.DataFrame]:
-    """DuckDB finds the separator, past any title. pandas reads the cells, as it drops no line in silence."""
-    sniff = "SELECT Delimiter, len(Columns) FROM sniff_csv(?, ignore_errors=true, strict_mode=false)"
-    with path.open(encoding="utf-8-sig", newline="") as stream, duckdb.connect() as connection:
-        if not stream.read(4096).strip():
-            return
+    """The separator is the one that splits most lines alike, the header included.
+
+    DuckDB's sniffer is not used: under a title, it takes decimal commas for the separator.
+    """
+    with path.open(encoding="utf-8-sig", newline="") as stream:
+        lines = list(islice(stream, HEADER_SEARCH_ROWS))
+        widths = {mark: Counter(len(row) for row in csv.reader(lines, delimiter=mark) if row[1:]) for mark in "\t;|,"}
+        separator = max(widths, key=lambda mark: max(widths[mark].values(), default=0))
+        names = range(max(widths[separator], default=1) + SPARE_COLUMNS)
         stream.seek(0)
-        separator, width = connection.execute(sniff, [_literal(path)]).fetchall()[0]
-        names = range(width + SPARE_COLUMNS)
         yield from pd.read_csv(stream, sep=separator, names=names, dtype=str, na_filter=False, chunksize=BLOCK_ROWS)
 
 
