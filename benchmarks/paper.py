@@ -11,7 +11,7 @@ from benchmarks import paper_report, trials
 from benchmarks.networks import fit_network, validation_rows
 from ddn_keras import metrics
 from ddn_keras.datasets import TOYS, load_uci
-from ddn_keras.models.paper import DEFAULT_BETA
+from ddn_keras.models.paper import DEFAULTS
 
 MODELS = ["mdn", "nfn", "jbcenn", "ddn"]
 ABLATIONS = ["ddn-dense", "ddn-no-variational", "ddn-single-scale"]
@@ -37,7 +37,7 @@ class Experiments:
             toy.sample(200 if self.quick else 20_000, 1000 + trial),
         )
         # One scale's cross-entropy is an eighth of the sum over eight, so its beta is too.
-        options = {"beta": DEFAULT_BETA / 8} if model == "ddn-single-scale" else {}
+        options = {"beta": DEFAULTS[1]["beta"] / 8} if model == "ddn-single-scale" else {}
         fitted = fit_network(model, x, y, validation_rows(len(x), trial), trial, **options, **self.training)
         if trial == 0:
             curve = fitted.predict_distribution([[paper_report.TOY_X]]).pdf_grid(paper_report.TOY_GRID)[0]

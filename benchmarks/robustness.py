@@ -1,4 +1,4 @@
-"""`DDNRegressor` on the toy tasks, on several targets, and on tables that played no part in its design."""
+"""`DDNRegressor` on the toy tasks, on several targets, and on tables kept aside from its tuning."""
 
 from collections.abc import Callable
 from typing import Any

@@ -99,7 +99,7 @@ TASKS = {task.__name__: task for task in (counts, zeros, ratings, censoring, con
 
 
 def measure(task: str) -> trials.Row:
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     x = rng.uniform(-1, 1, (2 * ROWS, 5))
     return {"scores": pd.Series(TASKS[task](x, x[:, 0] + np.sin(3 * x[:, 1]) * 0.7, rng)).to_json(double_precision=4)}
 

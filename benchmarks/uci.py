@@ -43,11 +43,11 @@ def report(results: pd.DataFrame) -> None:
     """A figure from fewer than all of a table's splits says how many."""
     counts = results.pivot_table("split", "model", "table", "count")
     partial = counts.map(lambda n: f" ({n:.0f})").where(counts < counts.max(), "")
-    for score, digits in [("nll", 2), ("crps", 3), ("coverage", 3)]:
+    for score, digits in [("nll", 2), ("crps", 3), ("coverage", 3), ("seconds", 1)]:
         means = results.pivot_table(score, "model", "table")
         table = means.map(f"{{:.{digits}f}}".format, na_action="ignore") + partial
         table = table.reindex(index=[model for model in MODELS if model in means.index], columns=TABLES)
-        publish(DOCS / "accuracy.md", score, table)
+        publish(DOCS / ("speed.md" if score == "seconds" else "accuracy.md"), score, table)
         if score == "nll":
             publish(
                 DOCS.parent / "README.md", "headline", table.reindex(list(HEADLINE)).rename(HEADLINE).rename_axis(None)

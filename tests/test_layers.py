@@ -70,7 +70,7 @@ def test_the_layers_train_and_reload_in_a_users_own_model(block, shape, tmp_path
         keras.layers.Reshape([4 * n for n in shape[:-1]]),
     ]
     model = keras.Sequential([keras.Input((2,)), *stack, head])
-    model.compile(keras.optimizers.Adam(0.05), head.loss)
+    model.compile(keras.optimizers.Adam(0.05), head.loss())
     x = np.random.default_rng(0).normal(size=(64, 2))
     losses = model.fit(x, np.full((64, rank), 5), epochs=10, verbose=0).history["loss"]
     assert losses[-1] < 0.8 * losses[0]

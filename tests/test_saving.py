@@ -79,6 +79,7 @@ def test_a_failed_save_leaves_the_previous_file_whole(model, tmp_path, monkeypat
     path = tmp_path / "model.keras"
     model.save(path)
     before = path.read_bytes()
+    assert len(before) < 12 * model.count_params() + 200_000  # the weights, two moments, and little else
 
     def fail(*args):
         raise OSError("No space left on device")

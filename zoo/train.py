@@ -3,6 +3,7 @@
 import argparse
 import json
 import tomllib
+import zipfile
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -63,6 +64,15 @@ def ngboost_scores(name: str, table: Table, test: np.ndarray) -> dict[str, Any]:
     return {"nll": sum(one["nll"] for one in scores.values()), "targets": each}
 
 
+def compress(path: Path) -> None:
+    """Keras stores a file's members as they are, and reads them deflated too."""
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+
+
 def device() -> str:
     if keras.backend.backend() == "jax":
         import jax
@@ -81,6 +91,7 @@ def build(name: str, stages: list[str]) -> None:
         if "train" in stages:
             path.parent.mkdir(parents=True, exist_ok=True)
             train(preset, recipe, x, y, None if table.groups is None else table.groups[~test]).save(path)
+            compress(path)
             packages = ("ddn-keras", "keras", keras.backend.backend())
             entry |= {
                 "seed": recipe["seed"],

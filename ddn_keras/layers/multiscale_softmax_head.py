@@ -15,7 +15,7 @@ class MultiscaleSoftmaxHead(keras.Layer):
     """Turns logits into the log-probabilities of the finest bins, and scores them at every scale.
 
     Each coarser scale halves the bins by averaging neighbouring logits. In a model of your own, compile
-    with `loss=head.loss` and train on the index of each row's finest bin.
+    with `loss=head.loss()` and train on the index of each row's finest bin.
 
     Args:
         num_scales: how many resolutions, the finest included.
@@ -51,7 +51,6 @@ class MultiscaleSoftmaxHead(keras.Layer):
             results.append(safe_log(ops.sum(share * odds, axis=self.axes)) - ops.log(ops.sum(odds, axis=self.axes)))
         return results
 
-    @property
     def loss(self) -> keras.Loss:
         """`cross_entropy` as a Keras loss, which is saved with a model."""
         return MultiscaleCrossEntropy(self.num_scales, self.rank)

@@ -46,12 +46,15 @@ def export_model(
         specs = {spec.name if len(model.inputs) > 1 else "x": spec for spec in model.inputs}
         columns = {name: tf.TensorSpec(spec.shape, dtype or spec.dtype) for name, spec in specs.items()}
 
-    def family(inputs: dict[str, Tensor]) -> Any:
-        x = encode(inputs) if encode else tree.pack_sequence_as(reader.inputs, [inputs[name] for name in columns])
+    order = list(columns)
+
+    @tf.function(autograph=False, input_signature=[list(columns.values())])  # so that the signatures share one copy
+    def forward(values: list[Tensor]) -> Tensor:
+        x = encode(dict(zip(order, values, strict=True))) if encode else tree.pack_sequence_as(reader.inputs, values)
         if reader.feature_statistics is not None:
             x = tf.debugging.check_numerics(x, "The features must be finite")
             x = Scaled(tf.ensure_shape(standardize(x, reader.feature_statistics, xp), reader.inputs.shape))
-        return model.family(ops.cast(model(x, training=False), "float32"))
+        return ops.cast(model(x, training=False), "float32")
 
     def by_target(answer: Callable[[int], Tensor]) -> Tensor:
         return answer(0) if count == 1 else tf.stack([answer(j) for j in range(count)], axis=-1)
@@ -97,13 +100,13 @@ def export_model(
         (sample, {"num_samples": whole_number, "seed": whole_number}),
     ]
 
-    keys = input_keys(list(columns))
+    keys = input_keys(order)
 
     def signature(query: Callable[..., Tensor], arguments: dict[str, Any]) -> Any:
         def serve(**given: Tensor) -> dict[str, Tensor]:
-            inputs = {name: given[key] for name, key in keys.items()}
-            rows = [tf.shape(next(iter(inputs.values())))[0]] if query in (quantile, sample) else []
-            return {query.__name__: query(family(inputs), *(given[name] for name in arguments), *rows)}
+            inputs = [given[key] for key in keys.values()]
+            rows = [tf.shape(inputs[0])[0]] if query in (quantile, sample) else []
+            return {query.__name__: query(model.family(forward(inputs)), *(given[name] for name in arguments), *rows)}
 
         specs = {keys[name]: spec for name, spec in columns.items()} | arguments
         specs = {name: tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in specs.items()}

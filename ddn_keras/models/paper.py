@@ -24,12 +24,11 @@ from ddn_keras.models.summary import Summary
 
 MARGIN = 0.1  # the grid reaches this share of the training targets' range past either end
 MAX_BINS = 2**16  # in all
-SIZES: dict[int, dict[str, Any]] = {
-    1: {"num_bins": 1024, "num_scales": 8, "filters": [32, 16]},
-    2: {"num_bins": 64, "num_scales": 5, "filters": [16, 8]},
+DEFAULTS: dict[int, dict[str, Any]] = {
+    1: {"num_bins": 1024, "num_scales": 8, "filters": [32, 16], "beta": 0.03},
+    2: {"num_bins": 64, "num_scales": 5, "filters": [16, 8], "beta": 0.3},
 }
 LATENT_CHANNELS = 4
-DEFAULT_BETA = 0.3
 
 
 def encode(x: Any, encoded: bool, hidden_units: int, latent_dim: int, beta: float, variational: bool = True) -> Any:
@@ -68,7 +67,7 @@ class PaperDDN(PaperModel):
         num_bins: for each target; 1024 for one and 64 for two. A power of two times the latent positions.
         filters: the channels of each block before the last: 32 and 16 for one target, 16 and 8 for two.
         num_scales: 8 for one target and 5 for two. 1 is the paper's single-scale ablation.
-        beta: the weight of the KL term.
+        beta: the weight of the KL term: 0.03 for one target and 0.3 for two.
         variational: `False` is the ablation with a dense layer in the variational layer's place.
         estimator: `"deconv"`, or `"dense"` for the ablation with fully connected layers.
     """
@@ -82,17 +81,22 @@ class PaperDDN(PaperModel):
         num_bins: int | None = None,
         filters: Sequence[int] | None = None,
         num_scales: int | None = None,
-        beta: float = DEFAULT_BETA,
+        beta: float | None = None,
         variational: bool = True,
         estimator: str = "deconv",
         **kwargs: Any,
     ) -> None:
         if estimator not in ("deconv", "dense"):
             raise ValueError(f'`estimator` must be "deconv" or "dense". Received: estimator={estimator!r}.')
-        given = {"num_bins": num_bins, "num_scales": num_scales, "filters": None if filters is None else list(filters)}
-        options: dict[str, Any] = SIZES.get(num_targets, {}) | {k: v for k, v in given.items() if v is not None}
+        given = {
+            "beta": beta,
+            "num_bins": num_bins,
+            "num_scales": num_scales,
+            "filters": None if filters is None else list(filters),
+        }
+        options: dict[str, Any] = DEFAULTS.get(num_targets, {}) | {k: v for k, v in given.items() if v is not None}
         options |= {"hidden_units": hidden_units, "latent_dim": latent_dim}
-        options |= {"beta": beta, "variational": variational, "estimator": estimator}
+        options |= {"variational": variational, "estimator": estimator}
         super().__init__(num_features, num_targets, options, **kwargs)
         self.grid = Plateau(options["num_bins"])
         self.point_cost = 1 if num_targets == 1 else self.grid.num_bins

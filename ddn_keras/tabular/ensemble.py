@@ -54,7 +54,7 @@ def fit_ensemble(
     rows, held_out = (Rows(s.x, reader.scale_targets(s.low, s.high), s.weights, mask) for s, mask in (data, validation))
     held_out.targets = _spread_ties(model, held_out.targets, rng)
     checkpoints = train(model, recipe, rows, held_out, rng, verbose)
-    moving = model.moving_grid.reshape(-1, recipe.folds).all(axis=1)
+    moving = model.moving_grid.reshape(-1, recipe.folds).min(axis=1)
     shares, widenings = stacking.stack(checkpoints.pooled, held_out.weights, moving, bool(held_out.mask.all()))
     shares = np.repeat(shares, recipe.folds)
     # Added, so that a fine-tuned ensemble keeps the balance that it came with.

@@ -34,7 +34,7 @@ class Recipe:
         return [getattr(kind, setting) for kind in self.kinds for _ in range(self.folds)]
 
 
-LARGE_TABLE = 4_000  # rows
+LARGE_TABLE = 7_000  # rows
 
 # For small tables.
 PRECISE = Kind(0.4, 1.5e-2, screened=True)

@@ -34,7 +34,7 @@ class DDNRegressor(RegressorMixin, BaseEstimator):
     """Predicts the whole distribution of one or several targets from a table, with nothing to tune.
 
     Args:
-        quality: `"fast"`, `"standard"` or `"best"`: how much effort to spend.
+        quality: `"fast"`, `"standard"` or `"best"`: how many networks to train, and for how long.
         bounds: `(low, high)` outside which the target cannot be, with `None` for an open end. By default
             an edge is inferred only where values pile up on it, and at zero for counts.
         resolution: the step between the target's possible values. `"auto"` recognises integers and a
