@@ -73,7 +73,9 @@ def demo(name: str, output: Path, quality: str) -> None:
             shown = pd.DataFrame({"x": [-0.8, 0.8]})
             plots.densities(model.predict_distribution(shown), labels=[f"x = {v}" for v in shown.x], ax=ax)
             grid = np.linspace(*ax.get_xlim(), 400)
-            ax.plot(grid, datasets.TOYS[name].pdf_grid(shown, grid).T, "k--", lw=0.8)
+            truth = datasets.TOYS[name].pdf_grid(shown, grid)
+            ax.plot(grid, truth.T, "k--", lw=0.8)
+            ax.set_ylim(top=max(1.05 * truth.max(), ax.get_ylim()[1]))
             ax.set_title(f"{name.upper()}: predicted densities, and dashed the true ones")
         elif y.shape[1] == 2:
             plots.joint_map(model.predict_distribution(x.iloc[test[:1]]), y.iloc[test[0]], ax=ax)
