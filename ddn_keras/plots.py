@@ -50,8 +50,8 @@ def densities(
             ax.axvline(np.ravel(y)[row], color=f"C{row}", ls=":", lw=1.2)
     _label(stems, y="probability")
     _label(ax, _name(dist), "density" if has_density else "probability")
-    for axes in (ax, stems):
-        axes.set_ylim(bottom=0)
+    for axes in {ax, stems}:
+        axes.set_ylim(0, 1.25 * axes.get_ylim()[1])  # room for the legend
     notes = [f"shaded: {coverage:.0%} region"] * has_density + ["dotted: observed"] * (y is not None)
     legend = ax.legend(title="; ".join(notes), fontsize="small", title_fontsize="small")
     for text in legend.get_texts():
