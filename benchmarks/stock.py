@@ -42,6 +42,6 @@ def stock_loss(bins: Any, logits: Any) -> Any:
     """The paper's equation 4, for 1024 bins."""
     bins, total = ops.cast(ops.reshape(bins, (-1,)), "int32"), 0.0
     for size in 2 ** np.arange(8):
-        pooled = ops.average_pool(logits[:, :, None], int(size))[:, :, 0] if size > 1 else logits
+        pooled = ops.average_pool(logits[:, :, None], int(size), int(size))[:, :, 0] if size > 1 else logits
         total += ops.sparse_categorical_crossentropy(bins // int(size), pooled, from_logits=True)
     return total

@@ -7,6 +7,11 @@ from benchmarks.stock import stock_loss, stock_twin
 from ddn_keras import build_ddn, layers
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    keras.utils.set_random_seed(0)
+
+
 @pytest.mark.parametrize("num_targets", [1, 2])
 @pytest.mark.parametrize("training", [False, True])
 def test_the_paper_model_equals_its_twin_of_stock_layers(num_targets, training):
