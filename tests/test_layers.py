@@ -20,7 +20,7 @@ def test_the_paper_model_equals_its_twin_of_stock_layers(num_targets, training):
     x = rng.normal(size=(5, 3)).astype("float32")
     model.adapt(x, rng.normal(size=(5, num_targets)))
     for weight in model.trainable_weights:  # so that no bias is zero
-        weight.assign(np.array(weight) + rng.normal(0, 0.1, weight.shape))
+        weight.assign(np.array(weight) + rng.normal(0, 0.2, weight.shape))
     logits = np.array(stock_twin(model)(x, training=training))
     expected = log_softmax(logits, axis=tuple(range(1, logits.ndim)))
     assert expected.std() > 0.05
