@@ -10,7 +10,7 @@ if Path(sys.argv[0] if sys.argv else "").name != "ddn":
     from ddn_keras.distributions import Distribution, Region
     from ddn_keras.loading import load
     from ddn_keras.models import DensityModel, build_ddn
-    from ddn_keras.tabular import DDNRegressor
+    from ddn_keras.tabular import DDNRegressor, read_shards
 
 __all__ = [
     "DDNRegressor",
@@ -24,5 +24,6 @@ __all__ = [
     "load",
     "metrics",
     "plots",
+    "read_shards",
     "zoo",
 ]

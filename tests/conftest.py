@@ -18,6 +18,6 @@ def run_python(code, cwd, **environment):
     """Runs `code` in a new process, and returns what it printed."""
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])} | environment
     command = [sys.executable, "-c", textwrap.dedent(code)]
-    result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stderr[-3000:]
     return result.stdout

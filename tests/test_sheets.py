@@ -50,12 +50,10 @@ def test_other_ways_to_save_it(content, tmp_path):
 
 
 def test_xlsx_and_parquet(tmp_path):
-    import duckdb
-
     clean, frame = read(tmp_path / "a.csv", CLEAN), pd.read_csv(io.StringIO(CLEAN), parse_dates=["sold"])
     frame.to_excel(tmp_path / "a.xlsx", index=False, startrow=2, startcol=1)
     pd.testing.assert_frame_equal(read(tmp_path / "a.xlsx", None), clean)
-    duckdb.from_df(frame).write_parquet(str(tmp_path / "a.parquet"))
+    frame.set_axis([7, 3, 9, 1]).to_parquet(tmp_path / "a.parquet")
     pd.testing.assert_series_equal(read(tmp_path / "a.parquet", None)["size"], clean["size"])
 
 

@@ -86,7 +86,7 @@ def test_the_recording_step_ignores_units():
 
 def test_no_group_is_split_and_no_held_out_row_is_trained_on():
     groups = RNG.integers(40, size=30_000)
-    trains_on, held = folds.hold_out(folds.assign_parts(len(groups), groups, RNG), 5, True, RNG)
+    trains_on, held = folds.Parts(len(groups), groups, RNG).hold_out(5, RNG)
     for fold in range(5):
         assert held[:, fold].any() and not set(groups[held[:, fold]]) & set(groups[trains_on[:, fold]])
 

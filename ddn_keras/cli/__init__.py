@@ -61,7 +61,7 @@ Names = list[str] | None
 
 @app.command()
 def fit(
-    data: Data,
+    data: Annotated[list[Path], Argument(help="A CSV, TSV, Parquet or xlsx file, several of them, or a folder.")],
     target: Annotated[list[str], Option("--target", "-t", help="The column to predict. Repeat it for several.")],
     output: Annotated[Path, Option("--output", "-o", help="Where to save the model.")] = Path("model.keras"),
     ignore: Annotated[Names, Option(help="A column not to use, such as an id. Repeatable.")] = None,
@@ -79,13 +79,16 @@ def fit(
     seed: int = 0,
     decimal: Decimal = None,
 ) -> None:
-    """Train a model, and say how well it predicts rows that it did not see."""
+    """Train a model, and say how well it predicts rows that it did not see.
+
+    The data may be larger than memory. If a fit is killed, the same command resumes it.
+    """
     limits = [_bounds(text) for text in bounds or []]
     if output.suffix != ".keras":
         raise typer.BadParameter("the model's file name must end in .keras.")
-    from ddn_keras.cli import fitting
+    from ddn_keras.cli import fitting, training_table
 
-    roles = fitting.Roles(target, ignore or [], categorical or [], weight, group, upper)
+    roles = training_table.Roles(target, ignore or [], categorical or [], weight, group, upper)
     fitting.fit(data, output, roles, limits, quality.value, holdout, seed, decimal)
 
 

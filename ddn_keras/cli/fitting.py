@@ -1,6 +1,6 @@
 """`ddn fit` and `ddn demo`."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,28 +12,17 @@ from sklearn.model_selection import GroupShuffleSplit
 
 from ddn_keras import datasets, metrics, plots
 from ddn_keras.cli.inspecting import score_table
-from ddn_keras.cli.opening import read_numbers, writing
+from ddn_keras.cli.opening import writing
+from ddn_keras.cli.training_table import Arguments, Roles, TrainingTable
 from ddn_keras.distributions import Distribution
-from ddn_keras.tabular import DDNRegressor, cells, sheets
+from ddn_keras.tabular import DDNRegressor
+from ddn_keras.tabular.shards import Shards
 
 MAX_HOLDOUT = 5_000  # rows
-MIN_ROWS = 10
-
-
-@dataclass
-class Roles:
-    """What the options say that columns are for."""
-
-    targets: list[str]
-    ignored: list[str]
-    categorical: list[str]
-    weight: str | None
-    group: str | None
-    upper: str | None
 
 
 def fit(
-    data: Path,
+    data: list[Path],
     output: Path,
     roles: Roles,
     bounds: list[Any],
@@ -42,12 +31,15 @@ def fit(
     seed: int,
     decimal: str | None,
 ) -> None:
-    with writing(output, data) as draft:
-        x, y, extras = _read(sheets.read_table(data), roles, decimal)
+    shards = Shards.find(data)
+    with writing(output, *shards.paths) as draft:
+        table = TrainingTable(shards, roles, decimal, seed)
         model = DDNRegressor(quality, bounds[0] if len(bounds) == 1 else bounds or None, random_state=seed)
-        test = _train_and_score(model, x, y, extras, holdout)
-        if test is not None and "y_upper" not in extras:
-            model.calibrate(x.iloc[test], y.iloc[test])
+        rows, backup_dir = table.sample, output.with_name(f"{output.name}.backup")
+        with table.naming_rows():
+            test = _train_and_score(model, rows, holdout, table.other_rows, backup_dir)
+        if test is not None and "y_upper" not in rows:
+            model.calibrate(rows["X"].iloc[test], rows["y"].iloc[test])
         model.save(draft)
     print(f"\nSaved {output}")
 
@@ -66,7 +58,7 @@ def demo(name: str, output: Path, quality: str) -> None:
         )
     with writing(output) as draft:
         model = DDNRegressor(quality, random_state=0)
-        test: Any = _train_and_score(model, x, y, extras, 0.2)
+        test: Any = _train_and_score(model, {"X": x, "y": y} | extras, 0.2)
         figure = Figure(figsize=(7, 4), layout="constrained")
         ax = figure.subplots()
         if name in datasets.TOYS and y.shape[1] == 1:
@@ -85,56 +77,49 @@ def demo(name: str, output: Path, quality: str) -> None:
     print(f"\nWrote {output}")
 
 
-def _read(table: pd.DataFrame, roles: Roles, decimal: str | None) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]:
-    """Features, targets, and the other arguments of `DDNRegressor.fit`."""
-    decimal, extras = decimal or cells.decimal_mark(table), {}
-    y = read_numbers(sheets.find_columns(roles.targets, table), table, decimal, complete=not roles.upper)
-    if roles.upper:
-        extras["y_upper"] = read_numbers([roles.upper], table, decimal, complete=False).iloc[:, 0].fillna(np.inf)
-        y = y.fillna(-np.inf)
-    if roles.weight:
-        extras["sample_weight"] = read_numbers([roles.weight], table, decimal).iloc[:, 0]
-    if roles.group:
-        extras["groups"] = table[sheets.find_columns([roles.group], table)[0]].astype("string").fillna("")
-    others = [*roles.targets, *roles.ignored, *filter(None, (roles.weight, roles.group, roles.upper))]
-    features = table.columns.drop(sheets.find_columns(others, table))
-    if features.empty:
-        raise ValueError("No columns are left to predict from.")
-    if len(table) < MIN_ROWS:
-        raise ValueError(f"The file has {len(table)} rows of data, and at least {MIN_ROWS} are needed.")
-    labels = sheets.find_columns(roles.categorical, table)
-    return (
-        cells.parse(table, {name: "category" if name in labels else None for name in features}, decimal),
-        y,
-        extras,
-    )
-
-
 def _train_and_score(
-    model: DDNRegressor, x: pd.DataFrame, y: pd.DataFrame, extras: dict[str, Any], holdout: float
+    model: DDNRegressor,
+    rows: Arguments,
+    holdout: float,
+    other_rows: Iterable[Arguments] = (),
+    backup_dir: Path | None = None,
 ) -> Any:
     """Prints how the columns were read and how the held-out rows score, and returns those rows."""
-    train, test = np.arange(len(x)), None
+    x, y = rows["X"], rows["y"]
+    train, test, held_groups = np.arange(len(x)), None, []
     if holdout:
         splitter = GroupShuffleSplit(1, test_size=min(holdout, MAX_HOLDOUT / len(x)), random_state=model.random_state)
-        train, test = next(splitter.split(x, groups=extras.get("groups", train)))
-        test = test[np.asarray(extras.get("sample_weight", np.ones(len(x))))[test] > 0]
-    # Held-out rows get no weight, rather than being dropped, so that an error names the right row.
-    weights = np.isin(np.arange(len(x)), train) * extras.get("sample_weight", 1.0)
-    arguments = extras | {"sample_weight": weights}
-    model.fit(x, y, **arguments)
+        train, test = next(splitter.split(x, groups=rows.get("groups", train)))
+        held_groups = pd.unique(np.asarray(rows.get("groups", np.arange(len(x))))[test])
+        test = test[np.asarray(rows.get("sample_weight", np.ones(len(x))))[test] > 0]
+    count = 0
+
+    def only(block: Arguments, used: np.ndarray) -> Arguments:
+        """Held-out rows get no weight, rather than being dropped, so that an error names the right row."""
+        nonlocal count
+        count += used.sum()
+        return block | {"sample_weight": used * block.get("sample_weight", 1.0)}
+
+    def outside_held_groups(block: Arguments) -> np.ndarray:
+        return (
+            ~block["groups"].isin(held_groups).to_numpy(bool) if "groups" in block else np.ones(len(block["X"]), bool)
+        )
+
+    arguments = only(rows, np.isin(np.arange(len(x)), train))
+    more_rows = (only(block, outside_held_groups(block)) for block in other_rows)
+    model.fit(**arguments, more_rows=more_rows, backup_dir=backup_dir)
     described = {column.name: column.describe() for column in model.encoding_.columns}
     described |= {name: f"TARGET: {s.describe()}" for name, s in zip(y, model.model_.supports, strict=True)}
-    print(f"Trained on {len(train):,} rows. The columns were read as:")
+    print(f"Trained on {count:,} rows. The columns were read as:")
     print("\n".join(f"  {name:{max(map(len, described))}}  {text}" for name, text in described.items()))
     if test is None:
         return None
     nothing = pd.DataFrame({"constant": np.zeros(len(x))})
-    baseline = clone(model).set_params(quality="fast").fit(nothing, y, **arguments)
+    baseline = clone(model).set_params(quality="fast").fit(**arguments | {"X": nothing})
     scores = {}
     for label, fitted, features in [("model", model, x), ("no features", baseline, nothing)]:
         dist = fitted.predict_distribution(features.iloc[test])
-        upper = extras.get("y_upper")
+        upper = rows.get("y_upper")
         scores[label] = (
             metrics.summary(dist, y.iloc[test]) if upper is None else _censored(dist, y.iloc[test, 0], upper.iloc[test])
         )

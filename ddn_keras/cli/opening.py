@@ -27,21 +27,13 @@ def read_features(model: Any, table: pd.DataFrame, decimal: str | None) -> pd.Da
     return cells.parse(table, dict(zip(found, kinds.values(), strict=True)), decimal).set_axis(list(kinds), axis=1)
 
 
-def read_numbers(names: list[str], table: pd.DataFrame, decimal: str | None, complete: bool = True) -> pd.DataFrame:
-    values = cells.parse(table, dict.fromkeys(sheets.find_columns(names, table), "number"), decimal)
-    for name, column in values.items():
-        if complete and column.isna().any():
-            raise ValueError(f"Column {name!r} has no value in data row {column.isna().idxmax()}.")
-    return values.set_axis(names, axis=1)
-
-
 def read_labelled(model: Any, path: Path, decimal: str | None) -> tuple[pd.DataFrame, pd.DataFrame]:
     names = getattr(model, "model_", model).target_names
     if not names:
         raise ValueError("This model does not know its target's name. Fit it on a named Series, or with `ddn fit`.")
     table = sheets.read_table(path)
     decimal = decimal or cells.decimal_mark(table)
-    return read_features(model, table, decimal), read_numbers(list(names), table, decimal)
+    return read_features(model, table, decimal), sheets.read_numbers(list(names), table, decimal)
 
 
 @contextmanager

@@ -1,12 +1,12 @@
 """A histogram over the quantiles of a base distribution."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from keras import ops
 from scipy.special import logit, roots_laguerre
 
+from ddn_keras.distributions.bin_table import BinTable
 from ddn_keras.distributions.univariate import (
     GAUSS_POINTS,
     MAX_LOG_ODDS,
@@ -16,7 +16,6 @@ from ddn_keras.distributions.univariate import (
     constant,
     mass_between,
     safe_log,
-    take,
 )
 
 TAIL_NODES = 8
@@ -34,11 +33,14 @@ class Histogram(Univariate):
 
     def __post_init__(self) -> None:
         self.num_bins = self.log_masses.shape[-1]
-        self.bin_masses = ops.exp(self.log_masses)
+        self.bins = BinTable(self.log_masses)
 
     def log_prob(self, y: Tensor) -> Tensor:
-        log_mass = take(self.log_masses, bin_index(self.base, y, self.num_bins))
+        log_mass = self.bins.log_mass(bin_index(self.base, y, self.num_bins))
         return self.base.log_prob(y) + log_mass + float(np.log(self.num_bins))
+
+    def pdf(self, y: Tensor) -> Tensor:
+        return self.base.pdf(y) * self.bins.mass(bin_index(self.base, y, self.num_bins)) * self.num_bins
 
     def tails(self, y: Tensor) -> tuple[Tensor, Tensor]:
         index = bin_index(self.base, y, self.num_bins)
@@ -46,23 +48,24 @@ class Histogram(Univariate):
         left = ops.cast(index, "float32")
         share_below = ops.clip(below * self.num_bins - left, 0.0, 1.0)
         share_above = ops.clip(above * self.num_bins - (self.num_bins - 1 - left), 0.0, 1.0)
-        mass = take(self.bin_masses, index)
+        mass = self.bins.mass(index)
         return (
-            ops.minimum(take(self._mass_before, index) + mass * share_below, 1.0),
-            ops.minimum(take(self._mass_after, index) + mass * share_above, 1.0),
+            ops.minimum(self.bins.beyond(index, False) + mass * share_below, 1.0),
+            ops.minimum(self.bins.beyond(index, True) + mass * share_above, 1.0),
         )
 
     def invert(self, log_odds: Tensor) -> Tensor:
         # Count bins and mass from the nearer end, where the sums are small and so accurate.
         upper, level = log_odds > 0, ops.sigmoid(-ops.abs(log_odds))
-        passed = ops.concatenate([self._mass_before, ops.flip(self._mass_after, -1)], axis=-1)
-        masses = ops.concatenate([self.bin_masses, ops.flip(self.bin_masses, -1)], axis=-1)
-        start = ops.cast(upper, "int32") * self.num_bins + ops.zeros_like(passed[..., :1], "int32")
-        count = ops.zeros_like(start)
+
+        def index(count: Tensor) -> Tensor:
+            return ops.where(upper, self.num_bins - 1 - count, count)
+
+        count = ops.zeros_like(level, "int32")
         for bit in reversed(range((self.num_bins - 1).bit_length())):  # a binary search
             trial = ops.minimum(count + 2**bit, self.num_bins - 1)
-            count = ops.where(take(passed, start + trial) < level, trial, count)
-        share = (level - take(passed, start + count)) / ops.maximum(take(masses, start + count), TINY)
+            count = ops.where(self.bins.beyond(index(trial), upper) < level, trial, count)
+        share = (level - self.bins.beyond(index(count), upper)) / ops.maximum(self.bins.mass(index(count)), TINY)
         count, share = ops.cast(count, "float32"), ops.clip(share, 0.0, 1.0)
         near = safe_log(count + share) - ops.log(ops.maximum(self.num_bins - count - share, 1e-7))
         return self.base.invert(ops.where(upper, -near, near))
@@ -73,12 +76,12 @@ class Histogram(Univariate):
         first, last = (ops.minimum(ops.cast(at, "int32"), self.num_bins - 1) for at in (start, end))
         second = ops.minimum(first + 1, last)
         whole_bins = mass_between(
-            (take(self._mass_before, second), take(self._mass_after, first)),
-            (take(self._mass_before, last), take(self._mass_after, ops.maximum(last - 1, first))),
+            (self.bins.beyond(second, False), self.bins.beyond(first, True)),
+            (self.bins.beyond(last, False), self.bins.beyond(ops.maximum(last - 1, first), True)),
         )
         in_first = ops.minimum(end, ops.cast(first + 1, "float32")) - start
         in_last = ops.where(last > first, end - ops.cast(last, "float32"), 0.0)
-        mass = take(self.bin_masses, first) * in_first + whole_bins + take(self.bin_masses, last) * in_last
+        mass = self.bins.mass(first) * in_first + whole_bins + self.bins.mass(last) * in_last
         return self.base.log_mass(low, high, width) + safe_log(mass / (end - start) * self.num_bins)
 
     def knots(self) -> Tensor:
@@ -86,29 +89,19 @@ class Histogram(Univariate):
         inner = logit(np.arange(1, pieces) / pieces)
         tail = inner[-1] + (MAX_LOG_ODDS - inner[-1]) * np.linspace(0, 1, 65)[1:] ** 2
         knots = self.base.invert(constant(np.concatenate([-tail[::-1], inner, tail])))
-        return knots + ops.zeros_like(self.bin_masses[..., :1])
+        return knots + ops.zeros_like(self.log_masses[..., :1])
 
     def nodes(self) -> tuple[Tensor, Tensor]:
         # Two Gauss-Legendre nodes in each inner bin; Gauss-Laguerre in the two that decay exponentially.
         depths, tail_weights = roots_laguerre(TAIL_NODES)
         tail = logit(np.exp(-depths) / self.num_bins)
         inner = [logit((np.arange(1, self.num_bins - 1) + share) / self.num_bins) for share in GAUSS_POINTS]
-        half, ends = self.bin_masses[..., 1:-1] / 2, constant(tail_weights)
-        weights = [self.bin_masses[..., :1] * ends, half, half, self.bin_masses[..., -1:] * ends]
-        weights = ops.concatenate(weights, axis=-1)
+        bins = np.concatenate(
+            [[0] * TAIL_NODES, *[np.arange(1, self.num_bins - 1)] * 2, [self.num_bins - 1] * TAIL_NODES]
+        )
+        shares = np.concatenate([tail_weights, np.full(2 * self.num_bins - 4, 0.5), tail_weights])
+        weights = self.bins.mass(ops.convert_to_tensor(bins, "int32")) * constant(shares)
         return self.base.invert(constant(np.concatenate([tail, *inner, -tail]))) + ops.zeros_like(weights), weights
-
-    @cached_property
-    def _mass_before(self) -> Tensor:
-        return _sum_before(self.bin_masses)
-
-    @cached_property
-    def _mass_after(self) -> Tensor:
-        return ops.flip(_sum_before(ops.flip(self.bin_masses, -1)), -1)
-
-
-def _sum_before(masses: Tensor) -> Tensor:
-    return ops.concatenate([ops.zeros_like(masses[..., :1]), ops.cumsum(masses[..., :-1], axis=-1)], axis=-1)
 
 
 def bin_index(base: Univariate, y: Tensor, num_bins: int) -> Tensor:

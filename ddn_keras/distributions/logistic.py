@@ -21,6 +21,10 @@ class Logistic(Univariate):
         z = self.standardize(y)
         return ops.log_sigmoid(z) + ops.log_sigmoid(-z) - self.log_scale
 
+    def pdf(self, y: Tensor) -> Tensor:
+        below, above = self.tails(y)
+        return below * above * ops.exp(-self.log_scale)
+
     def tails(self, y: Tensor) -> tuple[Tensor, Tensor]:
         z = self.standardize(y)
         return ops.sigmoid(z), ops.sigmoid(-z)

@@ -1,5 +1,6 @@
 """Finite mixtures: of an ensemble's members, or of a mixture density network's components."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,9 +13,11 @@ from ddn_keras.distributions.univariate import (
     constant,
     log_odds_grid,
     safe_log,
+    weighted_sum,
 )
 
 MAX_ITERATIONS = 60
+TOLERANCE = 1e-4  # in log-odds, so at most a quarter of that in probability
 
 
 @dataclass
@@ -34,7 +37,7 @@ class Mixture(Univariate):
         return ops.logsumexp(self.log_weights + self.components.log_mass(low, high, width), axis=0)
 
     def tails(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        below, above = (ops.sum(self.weights * tail, axis=0) for tail in self.components.tails(y))
+        below, above = (weighted_sum(self.weights, tail, axis=0) for tail in self.components.tails(y))
         return ops.minimum(below, 1.0), ops.minimum(above, 1.0)
 
     def invert(self, log_odds: Tensor) -> Tensor:
@@ -45,18 +48,17 @@ class Mixture(Univariate):
         def refine(iteration: Tensor, y: Tensor, low: Tensor, high: Tensor, done: Tensor) -> tuple[Tensor, ...]:
             below, above = self.tails(y)
             miss = safe_log(below) - safe_log(above) - log_odds
-            density = ops.sum(self.weights * ops.exp(self.components.log_prob(y)), axis=0)
+            density = weighted_sum(self.weights, self.components.pdf(y), axis=0)
             low, high = ops.where(miss < 0, y, low), ops.where(miss < 0, high, y)
             newton = y - miss * below * above / ops.maximum(density, TINY)
             # Newton's method can cycle on a histogram's kinks, so later steps alternate with bisection.
             trusted = (newton > low) & (newton < high) & ((iteration < 6) | (iteration % 2 == 1))
             step = ops.where(trusted, newton, (low + high) / 2)
-            done = done | (ops.abs(miss) < 4e-6) | (ops.abs(newton - y) <= 1.2e-7 * ops.abs(y)) | (step == y)
+            done = done | (ops.abs(miss) < TOLERANCE) | (ops.abs(newton - y) <= 1.2e-7 * ops.abs(y)) | (step == y)
             return iteration + 1, ops.where(done, y, step), low, high, done
 
-        start = ops.minimum(ops.maximum(ops.sum(self.weights * quantiles, axis=0), low), high)
-        # The first step is outside the loop, so that the components' cached tables are made outside it too.
-        state = refine(ops.convert_to_tensor(0), start, low, high, high <= low)
+        start = ops.minimum(ops.maximum(weighted_sum(self.weights, quantiles, axis=0), low), high)
+        state = (ops.convert_to_tensor(0), start, low, high, high <= low)
         unfinished = lambda iteration, *rest: (iteration < MAX_ITERATIONS) & ~ops.all(rest[-1])  # noqa: E731
         return ops.while_loop(unfinished, refine, state)[1]
 
@@ -70,6 +72,9 @@ class Mixture(Univariate):
         inner = log_odds_grid(count * each).reshape(each, count).T
         levels = np.concatenate([inner, np.tile([[inner.min(), inner.max()]], (count, 1))], axis=1)
         return ops.sort(_pool(self.components.invert(constant(levels[:, None]))), axis=-1)
+
+    def expect(self, f: Callable[[Tensor], Tensor]) -> Tensor:
+        return weighted_sum(self.weights[..., 0], self.components.expect(f), axis=0)
 
     def nodes(self) -> tuple[Tensor, Tensor]:
         points, weights = self.components.nodes()

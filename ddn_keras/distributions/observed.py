@@ -1,5 +1,6 @@
 """Counts, point masses, bounds and censoring, as monotone views of one continuous latent variable."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -155,6 +156,11 @@ class Observed(Univariate):
             return points, ops.concatenate([cells.mass / 2] * 2, axis=-1)
         points, weights = self.latent.nodes()
         return self.link.observe(points), weights
+
+    def expect(self, f: Callable[[Tensor], Tensor]) -> Tensor:
+        if self.link.support.resolution:
+            return super().expect(f)
+        return self.latent.expect(lambda z: f(self.link.observe(z)))
 
     def _log_height_at(self, point_mass: Tensor) -> Tensor:
         seen = self.link.interval(point_mass, point_mass)

@@ -2,18 +2,21 @@
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
+import joblib
 import keras
 import numpy as np
 from keras import ops, tree
 
 from ddn_keras.distributions.univariate import Tensor
 
-CHUNK_FLOATS = 2**22  # the size of a chunk's largest intermediate results
+CHUNK_FLOATS = 2**23  # the size of a chunk's largest intermediate results
 CHUNK_ROWS = (16, 256, 2048)  # few sizes, as each one is compiled
 CHUNK_POINTS = 1024
+THREADS = min(joblib.cpu_count(), 8)  # a chunk is too small for XLA to keep several cores busy with it
 
 
 @dataclass
@@ -60,10 +63,15 @@ class Runner:
         affordable = max(CHUNK_FLOATS // (self.row_cost + self.point_cost * num_points), 1)
         needed = next((size for size in CHUNK_ROWS if size >= count), CHUNK_ROWS[-1])
         size = min(needed, 1 << (affordable.bit_length() - 1))
-        function, results = self._compile(key, query), []
-        for start in range(0, count, size):
-            chunk = tree.map_structure(lambda array, start=start: _window(array, start, size, axis=0), arrays)
-            results.append(tree.map_structure(np.asarray, function(state, *chunk)))
+        function = self._compile(key, query)
+
+        def answer(start: int) -> Any:
+            chunk = tree.map_structure(lambda array: _window(array, start, size, axis=0), arrays)
+            return tree.map_structure(np.asarray, function(state, *chunk))
+
+        results = [answer(0)]  # alone, as it may compile
+        with ThreadPoolExecutor(THREADS) as pool:
+            results += pool.map(answer, range(size, count, size))
         return tree.map_structure(lambda *parts: np.concatenate(parts)[:count], *results)
 
     def _compile(self, key: Hashable, query: Callable[..., Any]) -> Callable[..., Any]:

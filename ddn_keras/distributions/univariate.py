@@ -1,6 +1,7 @@
 """What a family of distributions over one number must supply, and all that follows from it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,11 @@ def safe_log(x: Tensor) -> Tensor:
     return ops.log(ops.maximum(x, TINY))
 
 
+def weighted_sum(weights: Tensor, values: Tensor, axis: Any) -> Tensor:
+    """On a CPU, XLA sums bare products several times more slowly than it does these."""
+    return ops.sum(ops.where(weights == 0, 0.0, weights * values), axis=axis)
+
+
 def log_odds_grid(size: int) -> np.ndarray:
     """Levels, as log-odds, that are dense in the bulk and reach far into both tails."""
     return 2 * np.sinh(np.linspace(-1, 1, size) * np.arcsinh(MAX_LOG_ODDS / 2))
@@ -53,6 +59,9 @@ class Univariate(ABC):
     @abstractmethod
     def invert(self, log_odds: Tensor) -> Tensor:
         """The quantile function."""
+
+    def pdf(self, y: Tensor) -> Tensor:
+        return ops.exp(self.log_prob(y))
 
     def log_mass(self, low: Tensor, high: Tensor, width: Tensor) -> Tensor:
         """`log P(low < Y <= high)`. `width` is `high - low` as it was before any rounding."""
@@ -82,13 +91,16 @@ class Univariate(ABC):
         cells = self.cells()
         return _gauss_points(cells.low, cells.high), ops.concatenate([cells.mass / 2] * 2, axis=-1)
 
-    def mean(self) -> Tensor:
+    def expect(self, f: Callable[[Tensor], Tensor]) -> Tensor:
         points, weights = self.nodes()
-        return ops.sum(weights * points, axis=-1) / ops.sum(weights, axis=-1)
+        return weighted_sum(weights, f(points), axis=-1) / ops.sum(weights, axis=-1)
+
+    def mean(self) -> Tensor:
+        return self.expect(lambda y: y)
 
     def std(self) -> Tensor:
-        points, weights = self.nodes()
-        return ops.sqrt(ops.sum(weights * ops.square(points - self.mean()[..., None]), axis=-1))
+        mean = self.mean()[..., None]
+        return ops.sqrt(self.expect(lambda y: ops.square(y - mean)))
 
     def mode(self) -> Tensor:
         cells = self.cells()
@@ -98,13 +110,13 @@ class Univariate(ABC):
         """The integral of `(F(t) - [t >= y])^2`, for one `y` a distribution. Exact for a histogram."""
         points, weights = _integration_rule(insert(self.knots(), y))
         below, above = self.tails(points)
-        return ops.sum(weights * ops.square(ops.where(points < y, below, above)), axis=-1, keepdims=True)
+        return weighted_sum(weights, ops.square(ops.where(points < y, below, above)), axis=-1)[..., None]
 
     def tail_mean(self, log_odds: Tensor) -> Tensor:
         """The mean of the quantiles above one level `p`: `q + (integral of P(Y > t) from q on) / (1 - p)`."""
         start = self.invert(log_odds)
         points, weights = _integration_rule(ops.maximum(insert(self.knots(), start), start))
-        excess = ops.sum(weights * self.tails(points)[1], axis=-1, keepdims=True)
+        excess = weighted_sum(weights, self.tails(points)[1], axis=-1)[..., None]
         return start + excess / ops.sigmoid(-log_odds)
 
 

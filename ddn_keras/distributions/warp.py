@@ -27,8 +27,11 @@ class Warp(NamedTuple):
 
     def inverse(self, z: Tensor) -> Tensor:
         g = z * self.spread + self.shift
-        bent = ops.sign(g) * ops.expm1(ops.log1p(self.power * ops.abs(g)) / self.power)
-        return self.centre + self.width * ops.where(self.power == 1, g, bent)
+
+        def unbend() -> Tensor:  # most of the cost of a mean, so a straight warp skips it
+            return ops.sign(g) * ops.expm1(ops.log1p(self.power * ops.abs(g)) / self.power)
+
+        return self.centre + self.width * ops.cond(self.power == 1, lambda: g, unbend)
 
     def log_slope(self, y: Tensor) -> Tensor:
         bend = (self.power - 1) * ops.log1p(ops.abs(y - self.centre) / self.width)

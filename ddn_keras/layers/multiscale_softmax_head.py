@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from ddn_keras.distributions.univariate import Tensor, safe_log
+from ddn_keras.distributions.univariate import Tensor, safe_log, weighted_sum
 from ddn_keras.layers.arguments import Shape, positive_int
 
 
@@ -26,7 +26,7 @@ class MultiscaleSoftmaxHead(keras.Layer):
         super().__init__(**kwargs | {"dtype": "float32"})  # also under mixed precision
         self.num_scales = positive_int("num_scales", num_scales)
         self.rank = positive_int("rank", rank, limit=2)
-        self.axes = tuple(range(-self.rank, 0))
+        self.axes = tuple(range(-self.rank - 1, -1))  # of the bins, once the rows are last
 
     def build(self, input_shape: Shape) -> None:
         bins = tuple(input_shape[-self.rank :])
@@ -37,18 +37,18 @@ class MultiscaleSoftmaxHead(keras.Layer):
             )
 
     def call(self, inputs: Tensor) -> Tensor:
-        return inputs - ops.logsumexp(inputs, axis=self.axes, keepdims=True)
+        return self._bins_last(self._normalize(self._rows_last(inputs)))
 
     def scales(self, logits: Tensor) -> list[Tensor]:
         """The log-probabilities at every scale, finest first. The layer's output serves as `logits` too."""
-        return [self.call(pooled) for pooled in self._pyramid(logits, 0.5**self.rank)]
+        return [self._bins_last(self._normalize(pooled)) for pooled in self._pyramid(logits, 0.5**self.rank)]
 
     def log_likelihoods(self, logits: Tensor, shares: Tensor) -> list[Tensor]:
         """At every scale, the log of the bins' probabilities averaged with `shares`: one-hot for an exact value."""
         results = []
         for pooled, share in zip(self._pyramid(logits, 0.5**self.rank), self._pyramid(shares, 1.0), strict=True):
             odds = ops.exp(pooled - ops.stop_gradient(ops.max(pooled, axis=self.axes, keepdims=True)))
-            results.append(safe_log(ops.sum(share * odds, axis=self.axes)) - ops.log(ops.sum(odds, axis=self.axes)))
+            results.append(safe_log(weighted_sum(share, odds, self.axes)) - ops.log(ops.sum(odds, axis=self.axes)))
         return results
 
     def loss(self) -> keras.Loss:
@@ -63,13 +63,22 @@ class MultiscaleSoftmaxHead(keras.Layer):
         return -sum(self.log_likelihoods(outputs, shares))
 
     def _pyramid(self, values: Tensor, weight: float) -> Iterator[Tensor]:
-        yield values
+        yield (values := self._rows_last(values))
         for _ in range(self.num_scales - 1):
-            values = values[..., 0::2] + values[..., 1::2]  # far faster under XLA than a pooling operation
+            values = values[..., 0::2, :] + values[..., 1::2, :]  # far faster under XLA than a pooling operation
             if self.rank == 2:
-                values = values[..., 0::2, :] + values[..., 1::2, :]
-            values = values * weight
-            yield values
+                values = values[..., 0::2, :, :] + values[..., 1::2, :, :]
+            yield (values := values * weight)
+
+    def _normalize(self, logits: Tensor) -> Tensor:
+        return logits - ops.logsumexp(logits, axis=self.axes, keepdims=True)
+
+    def _rows_last(self, values: Tensor) -> Tensor:
+        """As the blocks before it compute, so that XLA cancels the moves."""
+        return ops.moveaxis(values, -self.rank - 1, -1)
+
+    def _bins_last(self, values: Tensor) -> Tensor:
+        return ops.moveaxis(values, -1, -self.rank - 1)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

@@ -63,7 +63,8 @@ class PeriodicEmbedding(keras.Layer):
             x += sizes * keras.random.normal(ops.shape(x), dtype=x.dtype, seed=self.seed_generator)
         else:
             x = ops.repeat(x, self.members, axis=0)
-        cycles = x * self.frequencies + self.phases
+        lines = ops.concatenate([self.frequencies, self.phases], axis=-1)
+        cycles = ops.matmul(lines, ops.concatenate([x, ops.ones_like(x)], axis=2))
         turn = cycles - ops.stop_gradient(ops.floor(cycles)) - 0.5
         waves = 8 * turn * (1 - 2 * ops.abs(turn))  # a sine drawn with parabolas: far cheaper under XLA
         active = ops.convert_to_tensor(np.reshape(self.frequency_scales, (-1, 1, 1, 1)) > 0, self.compute_dtype)

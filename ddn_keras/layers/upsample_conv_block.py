@@ -55,7 +55,7 @@ class UpsampleConvBlock(keras.Layer):
             raise ValueError("Batch norm would mix the members: with `members`, pass `batch_norm=False`.")
         self.activation = keras.activations.get(activation)
         self.members, self.gain = members, gain
-        self.norm = keras.layers.BatchNormalization(momentum=0.9, dtype=self.dtype_policy) if batch_norm else None
+        self.norm = keras.layers.BatchNormalization(0, momentum=0.9, dtype=self.dtype_policy) if batch_norm else None
         self.input_spec = keras.InputSpec(ndim=len(member_axis(members)) + self.rank + 2)
 
     def build(self, input_shape: Shape) -> None:
@@ -65,48 +65,34 @@ class UpsampleConvBlock(keras.Layer):
         if self.norm is None:
             self.bias = self.add_weight((*leading, self.filters), "zeros", name="bias")
         else:
-            self.norm.build(self.compute_output_shape(input_shape))
+            self.norm.build((self.filters, *[None] * (self.rank + 1)))
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         leading, sizes = member_axis(self.members), tuple(inputs.shape[-self.rank - 1 : -1])
-        taps, phases, channels = 3**self.rank, self.factor**self.rank, inputs.shape[-1]
-        spread = reduce(np.kron, [polyphase_weights(self.factor)] * self.rank).reshape(-1, taps)
-        kernel = ops.reshape(self.kernel, (*leading, taps, channels * self.filters))
-        kernel = ops.matmul(ops.convert_to_tensor(spread, self.compute_dtype), kernel)
-        kernel = ops.swapaxes(ops.reshape(kernel, (*leading, taps, phases, channels, self.filters)), -3, -2)
-        outputs = self._convolve(inputs, ops.reshape(kernel, (*leading, taps, channels, phases * self.filters)))
-        if self.rank == 2:  # put each axis's phase beside its position
-            outputs = ops.reshape(outputs, (-1, sizes[1], self.factor, self.factor * self.filters))
-            outputs = ops.swapaxes(outputs, 1, 2)
-        outputs = ops.reshape(outputs, (*leading, -1, *(size * self.factor for size in sizes), self.filters))
-        if self.norm is not None:
-            return self.activation(self.norm(outputs, training=training))
-        return self.activation(outputs)
-
-    def _convolve(self, inputs: Tensor, kernel: Tensor) -> Tensor:
-        """Moving data costs more than the product, so whichever side has fewer channels is the one shifted."""
-        *leading, taps, channels, size = kernel.shape
-        sizes = tuple(inputs.shape[-self.rank - 1 : -1])
-        windows = list(itertools.product(*([slice(start, start + n) for start in range(3)] for n in sizes)))
-        # Nine shifted copies are slow on TensorFlow; a convolution's gradient is far slower in JAX's loops.
-        if self.rank == 2 and not leading and keras.backend.backend() == "tensorflow":
-            outputs = ops.conv(
-                self._pad(inputs), ops.reshape(kernel, (3, 3, channels, size)), data_format="channels_last"
-            )
-        elif 2 * size < channels:
-            kernel = ops.reshape(ops.swapaxes(kernel, -3, -2), (*leading, channels, taps * size))
-            products = ops.matmul(ops.reshape(inputs, (*leading, -1, channels)), kernel)
-            products = self._pad(ops.reshape(products, (*leading, -1, *sizes, taps * size)))
-            outputs = sum(products[..., *window, i * size : (i + 1) * size] for i, window in enumerate(windows))
-        else:
-            padded = self._pad(inputs)
-            neighbours = ops.concatenate([padded[..., *window, :] for window in windows], axis=-1)
-            neighbours = ops.reshape(neighbours, (*leading, -1, taps * channels))
-            outputs = ops.matmul(neighbours, ops.reshape(kernel, (*leading, taps * channels, size)))
+        first, rank = len(leading), self.rank
+        # Channels first and rows last, which vectorises. Between two blocks, XLA cancels the swaps.
+        padded = self._pad(ops.swapaxes(inputs, first, -1))
+        windows = itertools.product(*([slice(start, start + n) for start in range(3)] for n in sizes))
+        neighbours = ops.concatenate([padded[..., *window, :] for window in windows], axis=first)
+        outputs = ops.matmul(self._polyphase_kernel(), ops.reshape(neighbours, (*leading, neighbours.shape[first], -1)))
+        outputs = ops.reshape(outputs, (*leading, self.filters, *[self.factor] * rank, *sizes, -1))
+        for axis in range(rank):  # put each axis's phase after its position
+            outputs = ops.stack(ops.unstack(outputs, self.factor, axis=first + 1), axis=first + 1 + rank + axis)
+        outputs = ops.reshape(outputs, (*leading, self.filters, *(size * self.factor for size in sizes), -1))
         if self.norm is None:
-            bias = ops.tile(self.bias, [*[1] * len(leading), size // self.filters])
-            outputs += ops.reshape(bias, (*leading, *[1] * (len(outputs.shape) - len(leading) - 1), size))
-        return outputs
+            outputs += ops.reshape(self.bias, (*leading, self.filters, *[1] * (rank + 1)))
+        else:
+            outputs = self.norm(outputs, training=training)
+        return ops.swapaxes(self.activation(outputs), first, -1)
+
+    def _polyphase_kernel(self) -> Tensor:
+        """Upsampling and convolution as one matrix, `(filters * phases, neighbours * channels)`."""
+        leading, taps, channels = member_axis(self.members), 3**self.rank, self.kernel.shape[-2]
+        spread = ops.convert_to_tensor(
+            reduce(np.kron, [polyphase_weights(self.factor)] * self.rank), self.compute_dtype
+        )
+        kernel = ops.einsum("npk,mkcf->mfpnc", spread, ops.reshape(self.kernel, (-1, taps, channels, self.filters)))
+        return ops.reshape(kernel, (*leading, -1, taps * channels))
 
     def _pad(self, values: Tensor) -> Tensor:
         """Repeats the edges of each spatial axis."""

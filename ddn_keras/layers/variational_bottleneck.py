@@ -60,14 +60,16 @@ class VariationalBottleneck(keras.Layer):
 
     def encode(self, inputs: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
         """`z`, and `beta * KL` for each row."""
-        mean, log_sigma = ops.split(ops.matmul(inputs, self.kernel) + self.bias, 2, axis=-1)
+        kernel, columns, bias = (ops.swapaxes(value, -1, -2) for value in (self.kernel, inputs, self.bias))
+        mean, log_sigma = ops.split(ops.matmul(kernel, columns) + bias, 2, axis=-2)  # rows last, which vectorises
         log_sigma = ops.minimum(log_sigma + float(np.log(self.initial_sigma)), 5.0)
         mu, log_sd = ops.cast(mean, "float32"), ops.cast(log_sigma, "float32")
-        kl = ops.sum(ops.square(mu) + ops.exp(2 * log_sd) - 1 - 2 * log_sd, axis=-1) / 2
+        terms = ops.square(mu) + ops.exp(2 * log_sd) - 1 - 2 * log_sd
+        kl = ops.sum(ops.where(terms > 0, terms, 0.0), axis=-2) / 2  # see `weighted_sum`
         if training:  # members share one draw: on a CPU, drawing costs more than the layer's product
             shape = ops.shape(mean)[len(member_axis(self.members)) :]
             mean += ops.exp(log_sigma) * keras.random.normal(shape, dtype=mean.dtype, seed=self.seed_generator)
-        return mean, ops.expand_dims(self.beta, -1) * kl
+        return ops.swapaxes(mean, -1, -2), ops.expand_dims(self.beta, -1) * kl
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         rows = input_shape[:-1] if self.members is None else (self.members, input_shape[-2])

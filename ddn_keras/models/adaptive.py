@@ -149,9 +149,10 @@ class AdaptiveDDN(DensityModel):
                 x = layer(x)
         grid = parts["grid"](x * np.reshape(o["moving_grid"], (-1, 1, 1)).astype("float32"))
         log_masses = _decode(parts, parts["bottleneck"](x))
-        if num_targets == 1:
-            outputs = ops.concatenate([grid, log_masses], axis=-1)
-        return ops.transpose(outputs, (1, 0, 2)), parts
+        if num_targets > 1:
+            return ops.transpose(outputs, (1, 0, 2)), parts
+        rows_last = ops.concatenate([ops.swapaxes(values, 1, 2) for values in (grid, log_masses)], axis=1)
+        return ops.transpose(rows_last, (2, 0, 1)), parts
 
     def default_optimizer(self, learning_rate: float | None) -> keras.Optimizer:
         # The rate falls like 1 / step, so the weights settle without a horizon at which learning stops.
@@ -160,6 +161,10 @@ class AdaptiveDDN(DensityModel):
 
     def fit_scaling(self, summary: Summary) -> tuple[np.ndarray, np.ndarray]:
         return self.target_links.adapt(summary)
+
+    def row_cost(self) -> int:
+        waves = 0 if self.encoder else 3 * int(np.prod(self.get_layer("embedding").phases.shape))
+        return max(super().row_cost(), waves)
 
     def member_weights(self) -> list[keras.Variable]:
         """The weights whose first axis is the members': all but the scaling."""
@@ -205,7 +210,8 @@ class AdaptiveDDN(DensityModel):
         # `Histogram.log_mass` at every scale. The base alone learns where the grid goes; the bins learn the rest.
         smooth = (latent.base.log_mass(seen.low, seen.high, seen.width) + seen.log_factor)[..., 0]
         shares = bin_shares(latent.base, seen.low, seen.high, latent.num_bins)[..., 0, :]
-        scales = self.parts["head"].log_likelihoods(latent.log_masses, shares)
+        by_target = (ops.swapaxes(values, 1, 2) for values in (latent.log_masses, shares))
+        scales = [ops.swapaxes(scale, 1, 2) for scale in self.parts["head"].log_likelihoods(*by_target)]
         heights = [log_mass + float(np.log(latent.num_bins >> i)) for i, log_mass in enumerate(scales)]
         units = ops.cast(seen.is_density[..., 0], "float32") * self.log_target_scales()
         loss = -ops.sum(smooth + sum(heights) / len(heights), axis=-1)
@@ -226,7 +232,7 @@ class AdaptiveDDN(DensityModel):
         intervals = [link.interval(*ends) for link, *ends in zip(links, low, high, strict=True)]
         seen = Interval(*(ops.stack(field, axis=-1)[..., None] for field in zip(*intervals, strict=True)))
         if self.num_targets == 1:
-            return _latent(outputs[:, :, None], links, log_widening), seen, 0.0
+            return _latent(ops.moveaxis(ops.swapaxes(outputs, 1, 2)[:, None], -1, 1), links, log_widening), seen, 0.0
         known = ops.stack([link.feature(y) for link, y in zip(links, low, strict=True)], axis=-1)[None, :, None]
         parameters, penalty = self._condition(outputs, known, np.arange(self.num_targets), training)
         return _latent(parameters, links, log_widening), seen, ops.sum(penalty, axis=-1)
@@ -278,9 +284,10 @@ def _decode(parts: dict[str, Any], z: Any) -> Any:
 
 def _latent(parameters: Tensor, links: Sequence[Link], log_widening: Tensor = 0.0) -> Histogram:
     """With several `links`, the last batch axis of `parameters` is the targets'."""
-    log_scale = ops.clip(parameters[..., 1:2] + log_widening + INITIAL_LOG_SCALE, *LOG_SCALE_RANGE)
-    base: Any = Logistic(parameters[..., :1], log_scale)
+    grid, log_masses = (ops.moveaxis(part, -1, 1) for part in ops.split(ops.moveaxis(parameters, 1, -1), [2], axis=-2))
+    log_scale = ops.clip(grid[..., 1:] + log_widening + INITIAL_LOG_SCALE, *LOG_SCALE_RANGE)
+    base: Any = Logistic(grid[..., :1], log_scale)
     if any(link.support.is_truncated for link in links):
         cuts = (ops.stack(ends)[:, None] for ends in zip(*(link.cuts() for link in links), strict=True))
         base = TruncatedLogistic(base, *cuts)
-    return Histogram(base, parameters[..., 2:])
+    return Histogram(base, log_masses)

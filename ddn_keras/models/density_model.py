@@ -1,10 +1,8 @@
 """What all the models share: raw-unit data in, a weighted likelihood, distributions out, saving."""
 
 import json
-import random
-import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -14,22 +12,16 @@ import numpy as np
 from keras import ops, tree
 
 from ddn_keras.distributions import Distribution
-from ddn_keras.distributions.runner import Runner, snapshot
 from ddn_keras.distributions.support import LARGEST, Scaling, Support
-from ddn_keras.distributions.univariate import TINY, Tensor
+from ddn_keras.distributions.univariate import Tensor
 from ddn_keras.layers import Standardize
 from ddn_keras.layers.arguments import positive_int
-from ddn_keras.models import files, streams
+from ddn_keras.models import files, replicas, streams
+from ddn_keras.models.building import make_inputs, prepares_its_input, seeded
 from ddn_keras.models.export import export_model
 from ddn_keras.models.inputs import Reader, Scaled, Targets, column_names
+from ddn_keras.models.runners import prepare_rows
 from ddn_keras.models.summary import Summary, check_varies, summarize
-
-MAX_FEATURES = 20_000
-MAX_STORED_PARAMETERS = 2**25  # past this many, a distribution keeps its rows' features instead
-
-# A runner takes the weights as arguments, so models of one architecture share what it has compiled.
-_SHARED_RUNNERS: Any = cachetools.LRUCache(12)
-_RUNNERS_LOCK = threading.Lock()
 
 
 class RowLosses(NamedTuple):
@@ -77,15 +69,15 @@ class DensityModel(keras.Model):
         if positive_int("num_targets", num_targets) > self.max_targets:
             hint = " The default preset of `build_ddn` takes more." if self.max_targets < 3 else ""
             raise ValueError(f"This model takes at most {self.max_targets} target(s). Received: {num_targets}.{hint}")
-        inputs = _make_inputs(num_features, encoder)
+        inputs = make_inputs(num_features, encoder)
         flat = not tree.is_nested(inputs) and len(inputs.shape) == 2 and inputs.dtype == "float32"
         if scale_features is None:
-            scale_features = flat and not _prepares_its_input(encoder)
+            scale_features = flat and not prepares_its_input(encoder)
         if scale_features and not flat:
             raise ValueError("`scale_features` needs one float input of shape (rows, features).")
         feature_scaler = Standardize(name="standardize") if scale_features else None
         scaled = feature_scaler(inputs) if feature_scaler else inputs
-        with _seeded(seed):
+        with seeded(seed):
             features = scaled if encoder is None else keras.layers.Flatten()(encoder(scaled))
             outputs, parts = self.network(features, num_targets, encoder is not None, **options)
         super().__init__(inputs=inputs, outputs=outputs, name=name)
@@ -101,7 +93,7 @@ class DensityModel(keras.Model):
         # Functions, as Keras would track and save a dict or a model that it found in an attribute.
         self._arguments = lambda: {"num_features": num_features, "scale_features": scale_features} | options
         self._from_scaled = keras.Model(scaled, outputs).call if feature_scaler else None
-        self._own_runners: Any = cachetools.LRUCache(8)
+        self.own_runners: Any = cachetools.LRUCache(8)  # a model with an encoder shares none
         self.attachment: str | None = None  # JSON that is saved with the model, for whatever wraps it
         self.compile(self.default_optimizer(learning_rate), jit_compile=jit_compile)
 
@@ -164,9 +156,7 @@ class DensityModel(keras.Model):
                 others.append(ops.sum(ops.cast(term, "float32")))
         self.nll_metric.update_state(-log_likelihood, weight)
         self.kl_metric.update_state(penalty, weight)
-        means = ops.sum((loss + penalty) * weight, axis=-1) / ops.maximum(ops.sum(weight, axis=-1), TINY)
-        total = ops.reshape(ops.mean(means) + sum(others), (1,))
-        return _ShareOfReplica(name="total", dtype="float32")(total, total)
+        return replicas.own_share(ops.mean(replicas.weighted_mean(loss + penalty, weight)) + sum(others))
 
     def log_target_scales(self) -> Tensor:
         return ops.log(self.target_scaler.terms[0, 1])
@@ -207,7 +197,7 @@ class DensityModel(keras.Model):
         weights, validation = kwargs.pop("sample_weight", None), kwargs.pop("validation_data", None)
         share = kwargs.pop("validation_split", 0.0)
         if share and validation is None:  # split here, so that the held-out rows do not inform the scaling
-            (x, y, weights), validation = _split_off(share, x, y, weights)
+            (x, y, weights), validation = streams.split_off(share, x, y, weights)
         if not self.adapted:
             self.adapt(x, y, weights, kwargs.get("steps_per_epoch"))
         for callback in tree.flatten(kwargs.get("callbacks")):  # Keras cannot tell which way the NLL improves
@@ -243,14 +233,11 @@ class DensityModel(keras.Model):
 
     def predict_distribution(self, x: Any) -> Distribution:
         """The distribution of the target(s) for each row of `x`: an array, a DataFrame or a dataset."""
-        rows = self._read_features(x)
-        count, size = len(tree.flatten(rows)[0]), int(np.prod(self.output.shape[1:]))
-        if count * size <= MAX_STORED_PARAMETERS or sum(part.size for part in tree.flatten(rows)) > count * size:
-            runner, state = self._runner("outputs")
-            kind, rows = "parameters", runner.run("outputs", lambda outputs: outputs, state, rows)
-        else:
-            kind, rows = "features", tree.map_structure(np.copy, rows)
-        return Distribution(*self._runner(kind), rows, self.scalings(), self.target_names)
+        return Distribution(*prepare_rows(self, self._read_features(x)), self.scalings(), self.target_names)
+
+    def row_cost(self) -> int:
+        """A rough count of the floats that the network needs for one row."""
+        return 16 * int(np.prod(self.output.shape[1:]))
 
     def scalings(self) -> list[Scaling]:
         supports = self.supports or [Support()] * self.num_targets
@@ -330,72 +317,3 @@ class DensityModel(keras.Model):
         if not parts:
             raise ValueError("The dataset is empty.")
         return tree.map_structure(lambda *arrays: np.concatenate(arrays), *parts)
-
-    def _runner(self, kind: str) -> tuple[Runner, list[Tensor]]:
-        """`outputs` goes from features to parameters, `parameters` on to a family, and `features` all the way."""
-        in_graph = {id(weight) for layer in self.layers for weight in layer.weights}
-        variables = [weight for weight in self.weights if kind != "parameters" or id(weight) not in in_graph]
-
-        def prepare(rows: Any) -> Any:
-            outputs = rows if kind == "parameters" else ops.cast(self(rows, training=False), "float32")
-            return outputs if kind == "outputs" else self.family(outputs)
-
-        row_cost = (4 if kind == "parameters" else 16) * int(np.prod(self.output.shape[1:]))
-        runner = Runner(prepare, variables, self.jit_compile, row_cost, self.point_cost)
-        with _RUNNERS_LOCK:
-            runners = _SHARED_RUNNERS if self.encoder is None else self._own_runners
-            return runners.setdefault((kind, self.jit_compile, self.architecture()), runner), snapshot(variables)
-
-
-class _ShareOfReplica(keras.losses.Loss):
-    """Passes a loss through Keras's reduction, which divides it among the replicas of a strategy."""
-
-    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return y_pred
-
-
-@contextmanager
-def _seeded(seed: int | None) -> Iterator[None]:
-    """Keras takes its default seeds from `random`. Seed that for a while, and leave it as it was."""
-    if seed is None:
-        yield
-        return
-    state = random.getstate()
-    random.seed(int(seed))
-    try:
-        yield
-    finally:
-        random.setstate(state)
-
-
-def _make_inputs(num_features: int | None, encoder: keras.Model | None) -> Any:
-    if not getattr(encoder, "inputs", None):
-        return keras.Input((positive_int("num_features", num_features, MAX_FEATURES),), dtype="float32", name="x")
-    specs = encoder.inputs[0] if len(encoder.inputs) == 1 else encoder.input  # type: ignore[union-attr]
-    inputs = tree.map_structure(lambda spec: keras.Input(spec.shape[1:], dtype=spec.dtype, name=spec.name), specs)
-    if num_features is not None and getattr(inputs, "shape", None) != (None, num_features):
-        raise ValueError(f"`num_features` is {num_features}, but the encoder's input is {specs}. Leave it out.")
-    return inputs
-
-
-def _prepares_its_input(encoder: keras.Model | None) -> bool:
-    kinds = (keras.layers.Normalization, keras.layers.Embedding)
-    return encoder is not None and any(isinstance(layer, kinds) for layer in encoder._flatten_layers())
-
-
-def _split_off(share: float, *data: Any) -> tuple[Any, Any]:
-    """The first rows, and the last `share` of them, as Keras splits."""
-    if streams.is_stream(data[0]):
-        raise ValueError("`validation_split` needs arrays. With a dataset, pass `validation_data`.")
-    cut = int(len(data[1]) * (1 - share))
-    if not 0 < cut < len(data[1]):
-        raise ValueError(f"`validation_split={share}` leaves one side of the {len(data[1])} rows empty.")
-
-    def part(rows: slice, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: part(rows, item) for key, item in value.items()}
-        if isinstance(value, list | tuple) and len(value) != len(data[1]):
-            return [part(rows, item) for item in value]
-        return None if value is None else getattr(value, "iloc", value)[rows]
-
-    return [part(slice(cut), value) for value in data], tuple(part(slice(cut, None), value) for value in data)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 from keras import ops, tree
@@ -11,6 +11,39 @@ from keras import ops, tree
 from ddn_keras.distributions.univariate import Tensor
 from ddn_keras.models import files
 from ddn_keras.models.inputs import Scaled, standardize
+
+CHUNK_FLOATS = 2**24
+
+
+class Chunk(NamedTuple):
+    """`size` of a request's `total` rows, from `start` on."""
+
+    start: Tensor
+    size: Tensor
+    total: Tensor
+
+    def of(self, values: Tensor) -> Tensor:
+        """The last chunk takes all that is left, so that inputs of unequal length cannot go unnoticed."""
+        end = self.start + self.size
+        return values[self.start : ops.where(end < self.total, end, 2**31 - 1)]
+
+    def of_targets(self, y: Tensor) -> Tensor:
+        return self.of(ops.broadcast_to(y, (self.total, *y.shape[1:])))
+
+
+def _in_chunks(answer: Callable[[Chunk], Tensor], total: Tensor, size: int) -> Tensor:
+    """So that a request's memory does not grow with its rows."""
+    import tensorflow as tf
+
+    def step(i: Tensor, answers: Any) -> tuple[Tensor, Any]:
+        result = answer(Chunk(i * size, tf.minimum(total - i * size, size), total))
+        shapes.append(result.shape[1:])
+        return i + 1, answers.write(i, result)
+
+    count, shapes = tf.maximum((total + size - 1) // size, 1), list[Any]()
+    answers = tf.TensorArray("float64", count, infer_shape=False)
+    answers = tf.while_loop(lambda i, _: i < count, step, (0, answers), parallel_iterations=4)[1]
+    return tf.ensure_shape(answers.concat(), [None, *shapes[0]])
 
 
 def input_keys(names: list[str]) -> dict[str, str]:
@@ -68,25 +101,28 @@ def export_model(
     def scaled(y: Tensor, j: int) -> Tensor:
         return scalings[j].to_scaled(tf.debugging.check_numerics(column(y, j), "y must be finite"), xp)[:, None]
 
-    def mean(joint: Any) -> Tensor:
+    def mean(joint: Any, chunk: Chunk) -> Tensor:
         return by_target(
             lambda j: scalings[j].offset + scalings[j].scale * tf.cast(marginal(joint, j).mean(), "float64")
         )
 
-    def log_prob(joint: Any, y: Tensor) -> Tensor:
+    def log_prob(joint: Any, chunk: Chunk, y: Tensor) -> Tensor:
+        y = chunk.of_targets(y)
         units = sum(scaling.log_unit(column(y, j), xp) for j, scaling in enumerate(scalings))
         return tf.cast(joint.log_prob(by_target(lambda j: scaled(y, j)))[:, 0], "float64") + units
 
-    def cdf(joint: Any, y: Tensor) -> Tensor:
+    def cdf(joint: Any, chunk: Chunk, y: Tensor) -> Tensor:
+        y = chunk.of_targets(y)
         return tf.cast(by_target(lambda j: marginal(joint, j).tails(scaled(y, j))[0][:, 0]), "float64")
 
-    def quantile(joint: Any, levels: Tensor, rows: Tensor) -> Tensor:
+    def quantile(joint: Any, chunk: Chunk, levels: Tensor) -> Tensor:
         log_odds = tf.debugging.check_numerics(tf.math.log(levels / (1 - levels)), "levels must be between 0 and 1")
-        log_odds = tf.tile(tf.cast(log_odds, "float32")[None], [rows, 1])
+        log_odds = tf.tile(tf.cast(log_odds, "float32")[None], [chunk.size, 1])
         return by_target(lambda j: scalings[j].to_raw(marginal(joint, j).invert(log_odds), xp))
 
-    def sample(joint: Any, num_samples: Tensor, seed: Tensor, rows: Tensor) -> Tensor:
-        uniform = tf.random.stateless_uniform([rows, num_samples, count + 1], [seed, 0], 1e-12, 1, "float64")
+    def sample(joint: Any, chunk: Chunk, num_samples: Tensor, seed: Tensor) -> Tensor:
+        shape = [chunk.size, num_samples, count + 1]
+        uniform = tf.random.stateless_uniform(shape, [seed, chunk.start], 1e-12, 1, "float64")
         draws = joint.draw(tf.cast(tf.math.log(uniform / (1 - uniform)), "float32"))
         return by_target(lambda j: scalings[j].to_raw(column(draws, j), xp))
 
@@ -105,8 +141,13 @@ def export_model(
     def signature(query: Callable[..., Tensor], arguments: dict[str, Any]) -> Any:
         def serve(**given: Tensor) -> dict[str, Tensor]:
             inputs = [given[key] for key in keys.values()]
-            rows = [tf.shape(inputs[0])[0]] if query in (quantile, sample) else []
-            return {query.__name__: query(model.family(forward(inputs)), *(given[name] for name in arguments), *rows)}
+
+            def answer(chunk: Chunk) -> Tensor:
+                joint = model.family(forward([chunk.of(values) for values in inputs]))
+                return query(joint, chunk, *(given[name] for name in arguments))
+
+            size = max(CHUNK_FLOATS // (model.row_cost() * (1 if count == 1 else 16)), 16)
+            return {query.__name__: _in_chunks(answer, tf.shape(inputs[0])[0], size)}
 
         specs = {keys[name]: spec for name, spec in columns.items()} | arguments
         specs = {name: tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in specs.items()}

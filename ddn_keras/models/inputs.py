@@ -1,6 +1,6 @@
 """Checks users' arrays and frames, and scales them while they are still in float64."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -26,6 +26,13 @@ class Targets(NamedTuple):
     high: Any
 
 
+class RowError(ValueError):
+    """Its arguments are the problem, the position of the first row that has it, the column, and a count."""
+
+    def __str__(self) -> str:
+        return "{} in row {}{} (counting from 0; {} in all).".format(*self.args)
+
+
 def column_names(data: Any) -> list[str] | None:
     if isinstance(data, pd.Series):
         return None if data.name is None else [str(data.name)]
@@ -34,8 +41,11 @@ def column_names(data: Any) -> list[str] | None:
 
 def to_matrix(name: str, data: Any, width: int, names: Sequence[str] | None = None) -> np.ndarray:
     """`data` as `(rows, width)` in float64. Named columns are put in the order of `names`."""
-    if isinstance(data, Mapping):
-        data = pd.DataFrame({key: np.ravel(column) for key, column in data.items()})
+    if isinstance(data, Mapping):  # as from tf.data, where a DataFrame for each batch would cost more than its step
+        columns = {str(key): np.ravel(column) for key, column in data.items()}
+        check_columns(name, columns, names or ())
+        numeric = all(column.dtype.kind in "biuf" for column in columns.values())
+        data = np.array([columns[key] for key in names or columns]).T if numeric else pd.DataFrame(columns)
     if isinstance(data, pd.DataFrame):
         data = select_columns(name, data, names) if names else data
         for column, dtype in data.dtypes.items():
@@ -61,10 +71,13 @@ def to_matrix(name: str, data: Any, width: int, names: Sequence[str] | None = No
 
 def select_columns(name: str, frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     frame = frame.rename(columns=str)
-    missing = [column for column in names if column not in frame.columns]
-    if missing:
-        raise ValueError(f"`{name}` lacks the column(s) {missing}, which the model was fitted with.")
+    check_columns(name, frame.columns, names)
     return frame[list(names)]
+
+
+def check_columns(name: str, present: Container[str], names: Sequence[str]) -> None:
+    if missing := [column for column in names if column not in present]:
+        raise ValueError(f"`{name}` lacks the column(s) {missing}, which the model was fitted with.")
 
 
 def refuse(name: str, bad: np.ndarray, problem: str, names: Sequence[str] | None = None) -> None:
@@ -73,7 +86,7 @@ def refuse(name: str, bad: np.ndarray, problem: str, names: Sequence[str] | None
         row, *rest = map(int, np.unravel_index(bad.argmax(), bad.shape))
         named = bad.ndim == 2 and (names or bad.shape[1] > 1)
         column = f", column {(names[rest[0]] if names else rest[0])!r}" if named else ""
-        raise ValueError(f"`{name}` {problem} in row {row}{column} (counting from 0; {bad.sum()} in all).")
+        raise RowError(f"`{name}` {problem}", row, column, int(bad.sum()))
 
 
 def check_finite(name: str, values: np.ndarray, names: Sequence[str] | None = None) -> None:

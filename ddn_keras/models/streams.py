@@ -117,13 +117,14 @@ def _map_dataset(dataset: Any, read_batch: Callable[..., Any], reader: Reader) -
     check_dataset(dataset, reader)
     if isinstance(spec[1], Targets):
         return dataset
-    features = tree.map_structure(lambda input: tf.TensorSpec(input.shape, input.dtype), reader.inputs)
+    rows = tf.nest.flatten(spec)[0].shape[:1]  # Keras divides a batch among processes only if it knows the size
+    features = tree.map_structure(lambda input: tf.TensorSpec(rows + input.shape[1:], input.dtype), reader.inputs)
     features = tuple(features) if isinstance(features, list) else features
-    ends = tf.TensorSpec((None, reader.num_targets))
+    ends = tf.TensorSpec(rows + [reader.num_targets])
     result = (
         features if reader.feature_statistics is None else Scaled(features),
         Targets(ends, ends),
-        tf.TensorSpec([None]),
+        tf.TensorSpec(rows),
     )
     parts = tf.nest.flatten(result)
 
@@ -137,3 +138,21 @@ def _map_dataset(dataset: Any, read_batch: Callable[..., Any], reader: Reader) -
         return tf.nest.pack_sequence_as(result, shaped)
 
     return dataset.map(on_tensors).prefetch(2)
+
+
+def split_off(share: float, *data: Any) -> tuple[Any, Any]:
+    """The first rows, and the last `share` of them, as Keras splits."""
+    if is_stream(data[0]):
+        raise ValueError("`validation_split` needs arrays. With a dataset, pass `validation_data`.")
+    cut = int(len(data[1]) * (1 - share))
+    if not 0 < cut < len(data[1]):
+        raise ValueError(f"`validation_split={share}` leaves one side of the {len(data[1])} rows empty.")
+
+    def part(rows: slice, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: part(rows, item) for key, item in value.items()}
+        if isinstance(value, list | tuple) and len(value) != len(data[1]):
+            return [part(rows, item) for item in value]
+        return None if value is None else getattr(value, "iloc", value)[rows]
+
+    return [part(slice(cut), value) for value in data], tuple(part(slice(cut, None), value) for value in data)

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+SAMPLE_SIZE = 500_000  # rows whose targets are kept
+
 
 @dataclass
 class Summary:
-    """The features' weighted moments, and every target value that carries weight."""
+    """The features' weighted moments, and the targets that carry weight: of many rows, a sample."""
 
     feature_mean: np.ndarray
     feature_std: np.ndarray
@@ -19,24 +21,33 @@ class Summary:
 def summarize(batches: Iterable[tuple[np.ndarray, ...]], with_features: bool) -> Summary:
     """`batches` are those of `Reader.raw_batch`."""
     origin, first, second = np.zeros(()), np.zeros(()), np.zeros(())
-    targets: list[np.ndarray] = []
-    weights: list[np.ndarray] = []
+    rows: list[np.ndarray] = []  # of the targets, the weight, and a random lot
+    rng, total, count = np.random.default_rng(0), 0.0, 0
     for x, low, high, weight in batches:
         keep = weight > 0
         if not keep.any():
             continue
         if with_features:  # moments about one of the rows, so that a large offset cannot cancel them
-            origin = origin if targets else x[keep][0]
+            origin = origin if rows else x[keep][0]
             deviation = x[keep] - origin
             first, second = first + weight[keep] @ deviation, second + weight[keep] @ deviation**2
-        targets.append(representative(low, high)[keep])
-        weights.append(weight[keep])
-    if not targets:
+        rows.append(np.column_stack([representative(low, high), weight, rng.random(len(weight))])[keep])
+        total, count = total + weight.sum(), count + len(rows[-1])
+        if count > 2 * SAMPLE_SIZE:
+            rows, count = [_thin(np.concatenate(rows))], SAMPLE_SIZE
+    if not rows:
         raise ValueError("There are no rows to learn from: the data is empty, or every sample weight is zero.")
-    y, weight = np.concatenate(targets), np.concatenate(weights)
-    mean = first / weight.sum()
-    std = np.sqrt(np.maximum(second / weight.sum() - mean**2, 0))
-    return Summary(origin + mean, np.where(std > 0, std, 1.0), y, weight)
+    sample, mean = _thin(np.concatenate(rows)), first / total
+    std = np.sqrt(np.maximum(second / total - mean**2, 0))
+    return Summary(origin + mean, np.where(std > 0, std, 1.0), sample[:, :-2], sample[:, -2])
+
+
+def _thin(rows: np.ndarray) -> np.ndarray:
+    """The `SAMPLE_SIZE` rows with the lowest lots, and those that hold a target's extremes."""
+    if len(rows) <= SAMPLE_SIZE:
+        return rows
+    lowest, y = np.argpartition(rows[:, -1], SAMPLE_SIZE)[:SAMPLE_SIZE], rows[:, :-2]
+    return rows[np.unique(np.concatenate([lowest, y.argmin(axis=0), y.argmax(axis=0)]))]
 
 
 def representative(low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 
@@ -50,6 +51,11 @@ def parse(table: pd.DataFrame, kinds: Mapping[str, str | None], decimal: str | N
     return pd.DataFrame({name: _parse_column(table[name], kind, decimal) for name, kind in kinds.items()}, table.index)
 
 
+def name_row(label: Any) -> str:
+    """From the index of `sheets.read_blocks`, or of several files' blocks."""
+    return f"data row {label[1]} of {label[0]}" if isinstance(label, tuple) else f"data row {label}"
+
+
 def _parse_column(cells: pd.Series, kind: str | None, decimal: str | None) -> pd.Series:
     if not isinstance(cells.dtype, pd.StringDtype):  # Parquet has types of its own
         return cells.astype("category") if kind == "category" else cells
@@ -87,6 +93,6 @@ def _checked(cells: pd.Series, parsed: pd.Series, expected: str) -> pd.Series:
     strays = cells[parsed.isna() & cells.notna()]
     if len(strays):
         raise ValueError(
-            f"Column {cells.name!r} holds {strays.iloc[0]!r} in data row {strays.index[0]}, which is not {expected}."
+            f"Column {cells.name!r} holds {strays.iloc[0]!r} in {name_row(strays.index[0])}, which is not {expected}."
         )
     return parsed

@@ -75,7 +75,7 @@ class Category:
     @classmethod
     def fit(cls, name: str, column: pd.Series, ranks: np.ndarray, folds: np.ndarray) -> tuple["Category", np.ndarray]:
         """Also the training rows' features, in which a row's own fold has no part in its statistics."""
-        labels = _read_labels(column)
+        labels = as_labels(column)
         counts = labels.value_counts()
         if len(counts) > MAX_LEVELS:
             raise ValueError(f"Column {name!r} has {len(counts):,} distinct values; the limit is {MAX_LEVELS:,}.")
@@ -106,7 +106,7 @@ class Category:
         return cls(name, levels.tolist(), whole.round(5).tolist()), features
 
     def read(self, column: pd.Series) -> np.ndarray:
-        codes = pd.Index(self.levels, dtype=object).get_indexer(pd.Index(_read_labels(column)))
+        codes = pd.Index(self.levels, dtype=object).get_indexer(pd.Index(as_labels(column)))
         return np.where(codes < 0, len(self.levels), codes)
 
     def encode(self, codes: Any, xp: Any = np, interp: Any = None) -> list[Any]:
@@ -171,7 +171,7 @@ def _refuse_strays(name: str, cells: pd.Series, parsed: pd.Series, expected: str
         )
 
 
-def _read_labels(column: pd.Series) -> pd.Series:
+def as_labels(column: pd.Series) -> pd.Series:
     """As text, in which 3 and 3.0 are one label: a missing value turns a column of integers into floats."""
     codes, values = pd.factorize(column)
     labels = [

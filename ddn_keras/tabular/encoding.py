@@ -31,11 +31,11 @@ class Encoding:
             if kind == "category":
                 category, values = Category.fit(name, cells, ranks, folds)
                 columns.append(category)
-                features += list(values.T)
+                features += list(values.T.astype("float32"))
             else:
                 number = Number.fit(name, cells, kind == "date")
                 columns.append(number)
-                features += number.encode(number.read(cells))
+                features += _encode(number, cells)
         return cls(columns), _stack(features, len(frame))
 
     @property
@@ -44,9 +44,7 @@ class Encoding:
 
     def transform(self, frame: pd.DataFrame) -> np.ndarray:
         frame = select_columns("X", frame, self.names)
-        return _stack(
-            [f for column in self.columns for f in column.encode(column.read(frame[column.name]))], len(frame)
-        )
+        return _stack([f for column in self.columns for f in _encode(column, frame[column.name])], len(frame))
 
     def for_export(self) -> tuple[dict[str, Any], Callable[..., Any]]:
         """Each column's spec, and `transform` in TensorFlow. Categories are strings; all else is float64."""
@@ -92,6 +90,10 @@ class Encoding:
         return cls([Category(**column) if "levels" in column else Number(**column) for column in columns])
 
 
+def _encode(column: Number | Category, cells: pd.Series) -> list[np.ndarray]:
+    return [feature.astype("float32") for feature in column.encode(column.read(cells))]
+
+
 def _stack(features: list[np.ndarray], num_rows: int) -> np.ndarray:
     """A table of constant columns still gives the network one input."""
-    return np.stack(features or [np.zeros(num_rows)], axis=1, dtype="float32")
+    return np.ascontiguousarray(np.stack(features or [np.zeros(num_rows)], dtype="float32").T)

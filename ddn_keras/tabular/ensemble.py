@@ -1,7 +1,8 @@
 """From encoded rows to a fitted, weighted and pruned ensemble."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,22 +15,15 @@ from ddn_keras.models.inputs import Targets
 from ddn_keras.models.summary import Summary, representative
 from ddn_keras.tabular import folds, stacking
 from ddn_keras.tabular.recipes import Recipe
+from ddn_keras.tabular.samples import Folded
 from ddn_keras.tabular.training import Rows, train
 
 
-class Sample(NamedTuple):
-    """Encoded features, and targets in their own units. `low` and `high` differ in censored rows only."""
-
-    x: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    weights: np.ndarray
-
-
 def new_ensemble(
-    recipe: Recipe, data: Sample, trains_on: np.ndarray, supports: Sequence[Support], rng: np.random.Generator
+    recipe: Recipe, training: Folded, supports: Sequence[Support], rng: np.random.Generator
 ) -> AdaptiveDDN:
-    """An untrained model with a member for each kind and fold, adapted to `data`."""
+    """An untrained model with a member for each kind and fold, adapted to the `training` rows."""
+    data, trains_on = training
     options: dict[str, Any] = {name: recipe.per_member(name) for name in MEMBER_OPTIONS} | recipe.network
     num_features, y = data.x.shape[1], representative(data.low, data.high)
     seed = int(rng.integers(2**31))
@@ -44,16 +38,22 @@ def new_ensemble(
 def fit_ensemble(
     model: AdaptiveDDN,
     recipe: Recipe,
-    data: tuple[Sample, np.ndarray],
-    validation: tuple[Sample, np.ndarray],
+    windows: Iterator[Folded],
+    validation: Folded,
     rng: np.random.Generator,
     verbose: bool,
+    backup_dir: str | Path | None,
 ) -> tuple[AdaptiveDDN, pd.DataFrame]:
-    """Each sample comes with its mask of folds. Also returns each kind's held-out NLL at each check."""
+    """Also returns each kind's held-out NLL at each check."""
     reader = model.reader()
-    rows, held_out = (Rows(s.x, reader.scale_targets(s.low, s.high), s.weights, mask) for s, mask in (data, validation))
-    held_out.targets = _spread_ties(model, held_out.targets, rng)
-    checkpoints = train(model, recipe, rows, held_out, rng, verbose)
+
+    def scaled(rows: Folded) -> Rows:
+        x, low, high, weights = rows.sample
+        return Rows(x, reader.scale_targets(low, high), weights, rows.mask)
+
+    held_out = scaled(validation)
+    held_out = held_out._replace(targets=_spread_ties(model, held_out.targets, rng))
+    checkpoints = train(model, recipe, map(scaled, windows), held_out, rng, verbose, backup_dir)
     moving = model.moving_grid.reshape(-1, recipe.folds).min(axis=1)
     shares, widenings = stacking.stack(checkpoints.pooled, held_out.weights, moving, bool(held_out.mask.all()))
     shares = np.repeat(shares, recipe.folds)
@@ -68,9 +68,5 @@ def fit_ensemble(
 def _spread_ties(model: AdaptiveDDN, targets: Targets, rng: np.random.Generator) -> Targets:
     """Dithers once, as training does at every step, so that a spike on a repeated value wins no check."""
     noise = rng.uniform(-0.5, 0.5, targets.low.shape).astype("float32")
-    return Targets(
-        *(
-            np.asarray(ends)
-            for ends in model.dither(Targets(*map(ops.convert_to_tensor, targets)), ops.convert_to_tensor(noise))
-        )
-    )
+    moved = model.dither(Targets(*map(ops.convert_to_tensor, targets)), ops.convert_to_tensor(noise))
+    return Targets(*map(np.asarray, moved))

@@ -17,7 +17,8 @@ class MemberAdam(keras.Optimizer):
     """Each member, along the first axis, has its own learning rate, weight decay and gradient clipping.
 
     The rates follow a cosine to zero. `averages` are moving averages of the weights, and are what is validated.
-    The horizon and the rates are variables, so a compiled step can serve any number of fits.
+    The horizon and the rates are variables, so a compiled step can serve any number of fits. The state is
+    packed into one row a member, as XLA would otherwise compile five kernels for each variable.
     """
 
     def __init__(self, members: int) -> None:
@@ -29,36 +30,38 @@ class MemberAdam(keras.Optimizer):
 
     def build(self, variables: list[keras.Variable]) -> None:
         super().build(variables)
-        self.firsts, self.seconds, self.averages = self.add_optimizer_variables(
-            variables, ["first", "second", "average"]
+        self.ends = np.cumsum([np.prod(variable.shape[1:]) for variable in variables]).tolist()
+        self.values, self.firsts, self.seconds, self.averages = (
+            self.add_variable((self.members, self.ends[-1]), dtype="float32", name=name)
+            for name in ("values", "firsts", "seconds", "averages")
         )
 
-    def restart(self, variables: list[keras.Variable], rates: list[float], decays: list[float], horizon: int) -> None:
-        for moment in [*self.firsts, *self.seconds]:
-            moment.assign(np.zeros(moment.shape, "float32"))
-        for average, variable in zip(self.averages, variables, strict=True):
-            average.assign(np.array(variable))
+    def restart(self, rates: list[float], decays: list[float], horizon: int) -> None:
+        values = np.hstack([np.array(variable).reshape(self.members, -1) for variable in self._trainable_variables])
+        state = [(self.values, values), (self.averages, values), (self.firsts, 0 * values), (self.seconds, 0 * values)]
+        for variable, value in [*state, (self.rates, rates), (self.decays, decays), (self.horizon, horizon)]:
+            variable.assign(np.array(value, "float32"))
         self.iterations.assign(0)
-        self.rates.assign(np.array(rates, "float32"))
-        self.decays.assign(np.array(decays, "float32"))
-        self.horizon.assign(float(horizon))
+
+    def unpack(self, packed: Tensor) -> list[Tensor]:
+        """One array for each variable, from `values` or `averages`."""
+        spans = zip(self._trainable_variables, [0, *self.ends], self.ends, strict=False)
+        return [ops.reshape(packed[:, start:end], variable.shape) for variable, start, end in spans]
 
     def _backend_update_step(self, grads: list[Tensor], trainable_variables: list[Any], learning_rate: Any) -> None:
         step = ops.cast(self.iterations, "float32") + 1
         rates = self.rates * ops.minimum(step / WARMUP_STEPS, 1.0) * (1 + ops.cos(np.pi * step / self.horizon)) / 2
         # The loss is the members' mean, so each one's own gradient is `members` times its part.
-        norms = self.members * ops.sqrt(sum(ops.sum(ops.square(ops.reshape(g, (self.members, -1))), 1) for g in grads))
-        clips = self.members / ops.maximum(norms, 1.0)
-        first_bias, second_bias = 1 - BETA_1**step, 1 - BETA_2**step
-        for grad, variable in zip(grads, trainable_variables, strict=True):
-            i, shape = self._get_variable_index(variable), (-1, *[1] * (len(variable.shape) - 1))
-            grad = ops.where(ops.reshape(ops.isfinite(norms), shape), grad * ops.reshape(clips, shape), 0.0)
-            first = BETA_1 * self.firsts[i] + (1 - BETA_1) * grad
-            second = BETA_2 * self.seconds[i] + (1 - BETA_2) * ops.square(grad)
-            change = first / first_bias * ops.rsqrt(second / second_bias + 1e-16)
-            change += ops.reshape(self.decays, shape) * variable
-            value = variable - ops.reshape(rates, shape) * change
-            self.averages[i].assign(AVERAGING * self.averages[i] + (1 - AVERAGING) * value)
-            self.firsts[i].assign(first)
-            self.seconds[i].assign(second)
+        grad = self.members * ops.concatenate([ops.reshape(part, (self.members, -1)) for part in grads], axis=1)
+        norms = ops.sqrt(ops.sum(ops.square(grad), axis=1, keepdims=True))
+        grad = ops.where(ops.isfinite(norms), grad / ops.maximum(norms, 1.0), 0.0)
+        first = BETA_1 * self.firsts + (1 - BETA_1) * grad
+        second = BETA_2 * self.seconds + (1 - BETA_2) * ops.square(grad)
+        change = first / (1 - BETA_1**step) * ops.rsqrt(second / (1 - BETA_2**step) + 1e-16)
+        values = self.values - rates[:, None] * (change + self.decays[:, None] * self.values)
+        self.averages.assign(AVERAGING * self.averages + (1 - AVERAGING) * values)
+        self.firsts.assign(first)
+        self.seconds.assign(second)
+        self.values.assign(values)
+        for variable, value in zip(trainable_variables, self.unpack(values), strict=True):
             variable.assign(value)

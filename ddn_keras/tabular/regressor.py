@@ -1,27 +1,31 @@
 """The scikit-learn estimator."""
 
 import json
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from ddn_keras.distributions import Distribution, Region
 from ddn_keras.models import AdaptiveDDN, inputs
 from ddn_keras.models.export import export_model
 from ddn_keras.models.summary import check_varies, representative
-from ddn_keras.models.target_links import per_target
 from ddn_keras.tabular import folds
+from ddn_keras.tabular.arguments import check_some_weight, has_names, read_labels, to_frame
 from ddn_keras.tabular.conformal import Calibration
 from ddn_keras.tabular.encoding import Encoding
-from ddn_keras.tabular.ensemble import Sample, fit_ensemble, new_ensemble
+from ddn_keras.tabular.ensemble import fit_ensemble, new_ensemble
 from ddn_keras.tabular.recipes import choose_recipe, fine_tuning_recipe
-from ddn_keras.tabular.targets import infer_support
+from ddn_keras.tabular.samples import Sample, divide, read_sample
+from ddn_keras.tabular.spill import Spill
+from ddn_keras.tabular.targets import infer_supports
 
 # For the `expected_failed_checks` of scikit-learn's `check_estimator`.
 EXPECTED_FAILED_CHECKS = {
@@ -75,6 +79,8 @@ class DDNRegressor(RegressorMixin, BaseEstimator):
         groups: Any = None,
         y_upper: Any = None,
         validation_data: Any = None,
+        more_rows: Iterable[Mapping[str, Any]] = (),
+        backup_dir: str | Path | None = None,
     ) -> "DDNRegressor":
         """Trains, validates and stops by itself.
 
@@ -86,54 +92,49 @@ class DDNRegressor(RegressorMixin, BaseEstimator):
             y_upper: for censored data. The target is then between `y` and `y_upper`; either may be infinite.
             validation_data: `(X, y)`, `(X, y, sample_weight)` or `(X, y, sample_weight, y_upper)` to
                 validate on, in place of rows held out at random.
+            more_rows: for data larger than memory, the rest of it in blocks: dicts of `X` and `y`, and of
+                `sample_weight`, `groups` and `y_upper` if those are given. `X` is then a random sample of the
+                whole, as the encoding and the validation rows come from it alone.
+            backup_dir: a folder in which progress is kept, so that the same call resumes a fit that was killed.
         """
         tuning = self.warm_start and hasattr(self, "model_")
-        frame = self._frame(X) if tuning else _to_frame(X)
+        frame = self._frame(X) if tuning else to_frame(X)
         names = self.model_.target_names if tuning else inputs.column_names(y)
-        low, high, weights = _read_targets(y, y_upper, sample_weight, len(frame), names)
-        count, used = low.shape[1], weights > 0
-        check_varies(representative(low, high)[used], names)
-        if tuning:
-            supports = self.model_.supports
-            inputs.to_matrix("y", low, self.model_.num_targets)
-        else:
-            settings = (per_target(name, getattr(self, name), count) for name in ("resolution", "bounds"))
-            supports = [infer_support(*target) for target in zip(low[used].T, high[used].T, *settings, strict=True)]
-        limits = np.where(used[:, None, None], [support.limits for support in supports], [-np.inf, np.inf])
-        inputs.check_bounds(low, high, limits, names)
-
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        frame, low, high, weights = (
-            frame[used],
-            low[used],
-            high[used],
-            (weights[used] / weights[used].mean()).astype("float32"),
+        count = self.model_.num_targets if tuning else None
+        given = read_labels(len(frame), names, count, y, sample_weight, y_upper, groups)
+        check_some_weight(given.weights)
+        frame, labels = frame[given.weights > 0], given.weighted()
+        values = representative(labels.low, labels.high)
+        check_varies(values, names)
+        supports = (
+            self.model_.supports if tuning else infer_supports(labels.low, labels.high, self.resolution, self.bounds)
         )
-        parts = folds.assign_parts(len(frame), None if groups is None else _group_codes(groups, used), rng)
+        given.check_bounds([support.limits for support in supports], names)
+
+        seed = 0 if backup_dir and self.random_state is None else self.random_state  # to resume, it must repeat
+        rng = np.random.default_rng(check_random_state(seed).randint(2**31))
+        parts = folds.Parts(len(frame), labels.groups, rng)
         if tuning:
             encoding, x = self.encoding_, self.encoding_.transform(frame)
-            recipe = fine_tuning_recipe(self.quality, len(x), self.model_.members)
         else:
-            encoding, x = Encoding.fit(frame, representative(low, high), parts)
-            recipe = choose_recipe(self.quality, len(x))
-        data = Sample(x, low, high, weights.astype(float))
-        if validation_data is None:
-            trains_on, held = folds.hold_out(parts, recipe.folds, groups is not None, rng)
-            validation = Sample(*(values[held.any(axis=1)] for values in data)), held[held.any(axis=1)]
-        else:
-            sample = _read_validation(encoding, names, count, *validation_data)
-            trains_on, validation = (
-                np.ones((len(x), recipe.folds), bool),
-                (sample, np.ones((len(sample.x), recipe.folds), bool)),
-            )
-        model = (
-            self.model_.select(range(self.model_.members))
-            if tuning
-            else new_ensemble(recipe, data, trains_on, supports, rng)
+            encoding, x = Encoding.fit(frame, values, parts.of_rows)
+        data = Sample(x, labels.low, labels.high, labels.weights)
+        encode = partial(read_sample, encoding, names, supports)
+        blocks = (encode(**block) for block in more_rows)
+        spill = Spill(((*sample, parts.of_groups(groups, len(sample.x))) for sample, groups in blocks), rng)
+        size = len(x) + len(spill)
+        recipe = (
+            fine_tuning_recipe(self.quality, size, self.model_.members) if tuning else choose_recipe(self.quality, size)
         )
-        model, self.history_ = fit_ensemble(model, recipe, (data, trains_on), validation, rng, self.verbose)
+        own_validation = None if validation_data is None else encode(*validation_data)[0]
+        windows, training, validation = divide(data, spill, own_validation, parts, recipe.folds, rng)
+
+        model = (
+            self.model_.select(range(self.model_.members)) if tuning else new_ensemble(recipe, training, supports, rng)
+        )
+        model, self.history_ = fit_ensemble(model, recipe, windows, validation, rng, self.verbose, backup_dir)
         model.target_names = tuple(names) if names else None
-        self._adopt(model, encoding, hasattr(self, "feature_names_in_") if tuning else _has_names(X), None)
+        self._adopt(model, encoding, hasattr(self, "feature_names_in_") if tuning else has_names(X), None)
         return self
 
     def transform_features(self, X: Any) -> np.ndarray:
@@ -159,8 +160,8 @@ class DDNRegressor(RegressorMixin, BaseEstimator):
     def calibrate(self, X: Any, y: Any) -> "DDNRegressor":
         """Prepares `predict_interval` and `predict_region`, from rows that `fit` has not seen."""
         dist = self.predict_distribution(X)
-        values, _, _ = _read_targets(y, None, None, len(dist), self.model_.target_names)
-        self.calibration_: Calibration | None = Calibration.fit(dist, inputs.to_matrix("y", values, dist.num_targets))
+        values = read_labels(len(dist), self.model_.target_names, dist.num_targets, y).low
+        self.calibration_: Calibration | None = Calibration.fit(dist, values)
         return self
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
@@ -218,7 +219,7 @@ class DDNRegressor(RegressorMixin, BaseEstimator):
             self.feature_names_in_ = np.array(encoding.names, object)
 
     def _frame(self, X: Any) -> pd.DataFrame:
-        return _to_frame(X, self.encoding_.names, by_name=hasattr(self, "feature_names_in_"))
+        return to_frame(X, self.encoding_.names, by_name=hasattr(self, "feature_names_in_"))
 
     def _calibration(self) -> Calibration:
         check_is_fitted(self)
@@ -228,63 +229,3 @@ class DDNRegressor(RegressorMixin, BaseEstimator):
                 "use `predict_distribution(X).interval(coverage)` or `.hdr(coverage)`."
             )
         return self.calibration_
-
-
-def _has_names(X: Any) -> bool:
-    return hasattr(X, "columns") and not isinstance(X.columns, pd.RangeIndex)
-
-
-def _to_frame(X: Any, names: list[str] | None = None, by_name: bool = True) -> pd.DataFrame:
-    """`X` with text for column names. A table without names is given `names`, in order."""
-    if isinstance(X, pd.DataFrame):
-        frame = X.rename(columns=str)
-        if frame.empty:
-            raise ValueError(f"`X` is empty: its shape is {frame.shape}.")
-        if frame.columns.has_duplicates:
-            raise ValueError(f"`X` has more than one column named {frame.columns[frame.columns.duplicated()][0]!r}.")
-    else:
-        frame = pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False)).infer_objects()
-    if isinstance(X, pd.DataFrame) and _has_names(X) and by_name:
-        return frame
-    if names is not None and len(names) != frame.shape[1]:
-        raise ValueError(
-            f"X has {frame.shape[1]} features, but DDNRegressor is expecting {len(names)} features as input."
-        )
-    return frame.set_axis(names or [f"x{i}" for i in range(frame.shape[1])], axis=1)
-
-
-def _read_targets(y: Any, y_upper: Any, sample_weight: Any, num_rows: int, names: Any) -> tuple[np.ndarray, ...]:
-    """The targets' lower and upper ends, and the weights."""
-    if y is None:
-        raise ValueError("DDNRegressor requires y to be passed, but the target y is None.")
-    shape = getattr(y, "shape", None) or np.asarray(y).shape
-    count = shape[1] if len(shape) == 2 else 1
-    low = high = inputs.to_matrix("y", y, count, names if count > 1 else None)
-    inputs.check_rows("y", low, num_rows)
-    if y_upper is None:
-        inputs.check_finite("y", low, names)
-    elif count > 1:
-        raise ValueError("Censoring, through `y_upper`, is supported for one target only.")
-    else:
-        high = inputs.to_matrix("y_upper", y_upper, 1)
-        inputs.check_rows("y_upper", high, num_rows)
-        inputs.check_censored(low, high)
-    weights = np.ones(num_rows) if sample_weight is None else inputs.read_weights(sample_weight, num_rows)
-    if not weights.any():
-        raise ValueError("Every sample weight is zero, so there is nothing to learn from.")
-    return low, high, weights
-
-
-def _read_validation(
-    encoding: Encoding, names: Any, count: int, X: Any, y: Any, sample_weight: Any = None, y_upper: Any = None
-) -> Sample:
-    x = encoding.transform(_to_frame(X, encoding.names))
-    low, high, weights = _read_targets(y, y_upper, sample_weight, len(x), names)
-    return Sample(x, inputs.to_matrix("y", low, count), high, weights)
-
-
-def _group_codes(groups: Any, used: np.ndarray) -> np.ndarray:
-    labels = np.ravel(groups)
-    inputs.check_rows("groups", labels, len(used))
-    inputs.refuse("groups", pd.isna(labels), "has a missing value")
-    return pd.factorize(labels[used])[0]

@@ -5,12 +5,20 @@ from typing import Any
 import numpy as np
 
 from ddn_keras.distributions.support import Support
+from ddn_keras.layers.arguments import positive_int
+from ddn_keras.models import AdaptiveDDN
 from ddn_keras.models.summary import recording_step
-from ddn_keras.models.target_links import read_bounds
+from ddn_keras.models.target_links import per_target, read_bounds
 
 FEW_LEVELS = 20
 MAX_POINT_MASSES = 8
 MIN_TIES = 10  # fewer equal values than this may be chance
+
+
+def infer_supports(low: np.ndarray, high: np.ndarray, resolution: Any, bounds: Any) -> list[Support]:
+    count = positive_int("the number of targets", low.shape[1], AdaptiveDDN.max_targets)
+    settings = per_target("resolution", resolution, count), per_target("bounds", bounds, count)
+    return [infer_support(*target) for target in zip(low.T, high.T, *settings, strict=True)]
 
 
 def infer_support(low: np.ndarray, high: np.ndarray, resolution: Any, bounds: Any) -> Support:

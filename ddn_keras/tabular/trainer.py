@@ -15,6 +15,7 @@ from ddn_keras.distributions.univariate import Tensor, constant
 from ddn_keras.models import AdaptiveDDN
 from ddn_keras.models.inputs import Scaled, Targets
 from ddn_keras.tabular.optimizer import MemberAdam
+from ddn_keras.tabular.recipes import Recipe
 from ddn_keras.tabular.stacking import LOG_WIDENINGS
 
 _IDLE: Any = cachetools.LRUCache(4)
@@ -29,12 +30,15 @@ class Trainer:
         self.model = model = AdaptiveDDN.from_config(like.get_config())
         model.compile(MemberAdam(like.members), auto_scale_loss=False)
         model.optimizer.build(model.trainable_variables)
+        self.variables = model.variables + model.optimizer.variables
         self.take_steps = (_loop_on_jax if keras.backend.backend() == "jax" else _loop_on_tensorflow)(model)
         self.runner = Runner(self._score, model.weights, True, 1024 * like.members * like.num_targets)
 
     def averaged_state(self) -> list[Tensor]:
         model = self.model
-        averages = dict(zip(map(id, model.trainable_variables), model.optimizer.averages, strict=True))
+        averages = dict(
+            zip(map(id, model.trainable_variables), model.optimizer.unpack(model.optimizer.averages), strict=True)
+        )
         return snapshot([averages.get(id(weight), weight) for weight in model.weights])
 
     def scores(self, state: list[Tensor], x: np.ndarray, targets: Targets) -> np.ndarray:
@@ -49,13 +53,14 @@ class Trainer:
 
 
 @contextmanager
-def borrow_trainer(like: AdaptiveDDN) -> Iterator[Trainer]:
+def borrow_trainer(like: AdaptiveDDN, recipe: Recipe) -> Iterator[Trainer]:
     """A trainer in the state of `like`. Compiling takes longer than a small fit, so the last few are kept."""
     with _LOCK:
         trainer = _IDLE.pop(like.architecture(), None)
     trainer = trainer or Trainer(like)
     for copy, variable in zip(trainer.model.variables, like.variables, strict=True):
         copy.assign(np.array(variable))
+    trainer.model.optimizer.restart(recipe.per_member("learning_rate"), recipe.per_member("weight_decay"), recipe.steps)
     yield trainer
     with _LOCK:
         _IDLE[like.architecture()] = trainer
