@@ -11,13 +11,14 @@ import numpy as np
 from benchmarks import trials
 from benchmarks.contenders import Estimator
 from benchmarks.pages import DOCS, publish
+from benchmarks.robustness import unseen_table
 from benchmarks.uci import split_table
 from ddn_keras.datasets import M2U
 from ddn_keras.distributions import warp
 from ddn_keras.tabular import recipes, stacking
 
 STANDARD = recipes.SMALL_RECIPES["standard"]
-TABLES = ["yacht", "concrete", "m2u"]
+TABLES = ["yacht", "concrete", "m2u", "skewed"]
 SPLITS = 2
 
 
@@ -39,14 +40,19 @@ VARIANTS: dict[str, Callable[[], Any]] = {
     "no weighting or widening": lambda: mock.patch.object(stacking, "stack", unstacked),
     "no moving grid": lambda: with_kinds(moving_grid=False),
     "no periodic embedding": lambda: with_kinds(frequency_scale=0.0),
+    "no screening": lambda: with_kinds(screened_from=np.inf),
     "one kind": lambda: with_recipe(kinds=STANDARD.kinds[:1]),
     "one fold": lambda: with_recipe(folds=1),
 }
 
 
 def measure(variant: str, table: str, split: int) -> trials.Row:
-    toy = (*M2U().sample(500, split), *M2U().sample(5000, 1000 + split))
-    x, y, x_test, y_test = toy if table == "m2u" else split_table(table, split)
+    if table == "m2u":
+        x, y, x_test, y_test = *M2U().sample(500, split), *M2U().sample(5000, 1000 + split)
+    elif table == "skewed":
+        x, y, _, x_test, y_test = unseen_table(table, split)
+    else:
+        x, y, x_test, y_test = split_table(table, split)
     with VARIANTS[variant]():
         return {"nll": -Estimator().fit(x, y, split).model.score(x_test, y_test)}
 

@@ -13,7 +13,6 @@ from benchmarks.contenders import Estimator
 from benchmarks.pages import DOCS, publish
 from benchmarks.peers import NGBoost
 from benchmarks.uci import test_rows
-from ddn_keras import DDNRegressor
 from ddn_keras.datasets import TOYS, load_uci
 
 Rng = np.random.Generator
@@ -24,6 +23,7 @@ SYNTHETIC: dict[str, tuple[int, int, Callable[[np.ndarray, Rng], np.ndarray]]] =
     "clustered": (1000, 8, lambda s, rng: rng.normal(10 * np.round(s + rng.normal(size=len(s))), 0.5)),
     "pure noise": (1000, 8, lambda s, rng: rng.normal(size=len(s))),
     "50 rows": (50, 8, lambda s, rng: rng.normal(s, 0.5)),
+    "20,000 noisy rows": (20_000, 8, lambda s, rng: rng.normal(s, 3)),
     "200 irrelevant features": (1000, 203, lambda s, rng: rng.normal(s, 0.5)),
 }
 
@@ -64,32 +64,37 @@ def toy(task: str, trial: int) -> trials.Row:
     return {"NLL above the truth's": np.log(TOYS[task].pdf(x_test, y_test)).mean() - model.score(x_test, y_test)}
 
 
+def joint_table(name: str, trial: int) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray]:
+    """Features, targets, and the test rows."""
+    rng = np.random.default_rng(trial)
+    if name == "16 targets":  # each is a step of a random walk, whose drift depends on the features
+        x = rng.normal(size=(1340, 4))
+        x, y = pd.DataFrame(x), pd.DataFrame(np.cumsum(np.sin(np.tile(x, 4)) + rng.normal(size=(1340, 16)), axis=1))
+    else:
+        x, y = (table := load_uci(name)).x, table.y
+    test = test_rows(name)[trial] if name == "energy" else rng.permutation(len(x))[:340]
+    return x, y, np.isin(np.arange(len(x)), test)
+
+
 def joint(table: str, trial: int) -> trials.Row:
-    data = load_uci(table)
-    rows = np.arange(len(data.x))
-    test = np.isin(
-        rows,
-        test_rows(table)[trial] if table == "energy" else np.random.default_rng(trial).permutation(rows)[:340],
-    )
+    x, targets, test = joint_table(table, trial)
 
     def nll(y: pd.DataFrame | pd.Series) -> float:
-        return (
-            -DDNRegressor(random_state=trial, verbose=False).fit(data.x[~test], y[~test]).score(data.x[test], y[test])
-        )
+        return -Estimator().fit(x[~test], y[~test], trial).model.score(x[test], y[test])
 
-    return {
-        "joint NLL": nll(data.y),
-        "sum of one-target models' NLL": sum(nll(y) for _, y in data.y.items()) if trial == 0 else np.nan,
-    }
+    alone = np.nan if table == "energy" else sum(nll(y) for _, y in targets.items())
+    return {"joint NLL": nll(targets), "sum of one-target models' NLL": alone}
 
 
 def main() -> None:
     args = trials.parser(__doc__).parse_args()
     plans: dict[Callable[..., trials.Row], list[trials.Row]] = {
         toy: [{"task": task, "trial": i} for task in ("m2u", "mng") for i in range(10)],
-        unseen: [{"table": table, "trial": i} for table in [*SYNTHETIC, "diabetes", "parkinsons"] for i in (1,)],
+        unseen: [{"table": table, "trial": i} for table in [*SYNTHETIC, "diabetes", "parkinsons"] for i in (2, 3)],
         joint: [
-            {"table": table, "trial": i} for table, count in [("energy", 20), ("skillcraft", 1)] for i in range(count)
+            {"table": table, "trial": i}
+            for table, count in [("energy", 20), ("skillcraft", 1), ("16 targets", 1)]
+            for i in range(count)
         ],
     }
     for measure, plan in plans.items():

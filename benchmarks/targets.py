@@ -1,10 +1,8 @@
 """Counts, zeros, ratings, censoring and conformal sets, against a known truth. 5,000 training rows, defaults only."""
 
-import json
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import special, stats
 
 from benchmarks import trials
@@ -14,6 +12,7 @@ from ddn_keras import DDNRegressor
 from ddn_keras.tabular.conformal import Calibration
 
 ROWS = 5_000
+TRIALS = (1, 2, 3)
 
 
 def fit(x: np.ndarray, y: np.ndarray, **kwargs: Any) -> DDNRegressor:
@@ -35,13 +34,15 @@ def counts(x: np.ndarray, signal: np.ndarray, rng: np.random.Generator) -> dict[
 
 
 def zeros(x: np.ndarray, signal: np.ndarray, rng: np.random.Generator) -> dict[str, float]:
-    chance = special.expit(1 - signal)
-    y = np.where(rng.random(len(x)) < chance, 0, rng.lognormal(6 + 0.5 * x[:, 2] + 0.3 * signal, 0.8))
+    chance, log_amount = special.expit(1 - signal), 6 + 0.5 * x[:, 2] + 0.3 * signal
+    true_mean = (1 - chance) * np.exp(log_amount + 0.8**2 / 2)
+    y = np.where(rng.random(len(x)) < chance, 0, rng.lognormal(log_amount, 0.8))
     dist, scores = against_forest(x, y)
     error, least = np.abs(dist.pmf(0) - chance[ROWS:]).mean(), dist.sample(100, seed=0).min()
     return scores | {
         "share of zeros": np.mean(y == 0),
         "mean error of P(y = 0)": error,
+        "mean prediction over the true mean": dist.mean().mean() / true_mean[ROWS:].mean(),
         "least sample": least,
     }
 
@@ -52,7 +53,7 @@ def ratings(x: np.ndarray, signal: np.ndarray, rng: np.random.Generator) -> dict
 
 def censoring(x: np.ndarray, signal: np.ndarray, rng: np.random.Generator) -> dict[str, float]:
     scale = 10 * np.exp(0.5 * signal)
-    time, end = scale * rng.weibull(1.5, len(x)), rng.exponential(17, len(x))
+    time, end = scale * rng.weibull(1.5, len(x)), rng.exponential(16, len(x))
     seen, median = np.minimum(time, end), scale[ROWS:] * np.log(2) ** (1 / 1.5)
     models = {
         "": fit(x, seen, y_upper=np.where(time > end, np.inf, seen)[:ROWS]),
@@ -98,23 +99,19 @@ def conformal(x: np.ndarray, signal: np.ndarray, rng: np.random.Generator) -> di
 TASKS = {task.__name__: task for task in (counts, zeros, ratings, censoring, conformal)}
 
 
-def measure(task: str) -> trials.Row:
-    rng = np.random.default_rng(1)
+def measure(task: str, trial: int) -> list[trials.Row]:
+    rng = np.random.default_rng(trial)
     x = rng.uniform(-1, 1, (2 * ROWS, 5))
-    return {"scores": pd.Series(TASKS[task](x, x[:, 0] + np.sin(3 * x[:, 1]) * 0.7, rng)).to_json(double_precision=4)}
+    scores = TASKS[task](x, x[:, 0] + np.sin(3 * x[:, 1]) * 0.7, rng)
+    return [{"measure": name, "value": value} for name, value in scores.items()]
 
 
 def main() -> None:
     args = trials.parser(__doc__).parse_args()
-    results = trials.run(args.out / "targets.csv", [{"task": task} for task in TASKS], measure, args.only)
-    rows = [
-        (task, name, f"{value:.4g}") for task, text in results.to_numpy() for name, value in json.loads(text).items()
-    ]
-    publish(
-        DOCS / "targets.md",
-        "targets",
-        pd.DataFrame(rows, columns=["task", "measure", "value"]).set_index("task"),
-    )
+    plan = [{"task": task, "trial": trial} for task in TASKS for trial in TRIALS]
+    results = trials.run(args.out / "targets.csv", plan, measure, args.only)
+    table = results.groupby(["task", "measure"], sort=False).value.agg(["mean", "min", "max"]).map("{:.4g}".format)
+    publish(DOCS / "targets.md", "targets", table.reset_index("measure"))
 
 
 if __name__ == "__main__":

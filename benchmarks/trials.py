@@ -20,7 +20,9 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return result
 
 
-def run(path: Path, trials: Sequence[Row], measure: Callable[..., Row], only: Sequence[str] = ()) -> pd.DataFrame:
+def run(
+    path: Path, trials: Sequence[Row], measure: Callable[..., Row | list[Row]], only: Sequence[str] = ()
+) -> pd.DataFrame:
     """Calls `measure(**trial)` for each trial that `path` lacks, and returns all of the file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     for key, values in (condition.split("=") for condition in only):
@@ -29,6 +31,7 @@ def run(path: Path, trials: Sequence[Row], measure: Callable[..., Row], only: Se
         # Read afresh each time, so that several processes can share the work.
         if path.exists() and (pd.read_csv(path)[list(trial)] == pd.Series(trial)).all(axis=1).any():
             continue
-        row = pd.DataFrame([trial | measure(**trial)])
-        row.to_csv(path, mode="a", header=not path.exists(), index=False, float_format="%.5g")
+        result = measure(**trial)
+        rows = pd.DataFrame([trial | row for row in (result if isinstance(result, list) else [result])])
+        rows.to_csv(path, mode="a", header=not path.exists(), index=False, float_format="%.5g")
     return pd.read_csv(path) if path.exists() else pd.DataFrame()

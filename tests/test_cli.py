@@ -34,7 +34,7 @@ def installed(*arguments, **options):
 def folder(tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("cli"), np.random.default_rng(0)
     table = pd.DataFrame(
-        {"id": ["=1+1", *(f"{i:04}" for i in range(399))], NAME: rng.normal(size=400), "b": rng.random(400)}
+        {"id": ["=1+1", 'a, "b"', *(f"{i:04}" for i in range(398))], NAME: rng.normal(size=400), "b": rng.random(400)}
     )
     table["price"] = 50 + 10 * table[NAME] + rng.normal(size=400)
     table.to_csv(folder / "clean.csv", index=False)

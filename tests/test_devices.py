@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from ddn_keras import load
 from tests.conftest import needs_tensorflow, run_python
 
 # Plain gradient descent, under which a wrongly weighted term would show: Adam undoes a common factor.
@@ -63,7 +64,19 @@ keras.distribution.initialize("{address}", 2, {{}})
 keras.distribution.set_distribution(keras.distribution.DataParallel())
 assert len(keras.distribution.list_devices()) == 2
 """
-    programs = [prefix + TRAIN + "report(*train(128))" for prefix in ("", start.format(0), start.format(1))]
+    code = """
+import jax, os, pandas as pd
+from ddn_keras import read_shards
+model, _, x, y = train(128)
+table = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": y, "w": (x[:, 1] - 100) ** 2})
+table.to_csv(path := f"{os.getpid()}.csv", index=False)
+report(model, read_shards(path, "y", weight="w", batch_size=64, drop_remainder=True), x, y)
+if jax.process_index() == 0:
+    model.save(f"{os.getpid()}.keras")
+"""
+    programs = [prefix + TRAIN + code for prefix in ("", start.format(0), start.format(1))]
     with ThreadPoolExecutor(3) as pool:
         runs = pool.map(lambda code: run_python(code, tmp_path, KERAS_BACKEND="jax", JAX_PLATFORMS="cpu"), programs)
     assert_alike(*runs)
+    alone, together = (load(path).get_weights() for path in tmp_path.glob("*.keras"))
+    np.testing.assert_allclose(*(np.concatenate(weights, axis=None) for weights in (alone, together)), atol=1e-3)

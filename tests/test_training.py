@@ -67,6 +67,13 @@ def test_every_kind_of_data_gives_the_same_scores(fitted):
     np.testing.assert_allclose(model.predict(dataset, verbose=0), model(frame.values), atol=1e-4)
 
 
+def test_a_short_last_batch_counts_for_its_rows_only():
+    model = build_ddn(1, jit_compile=False)
+    model.adapt(X, Y)
+    logged = model.evaluate(X, Y, batch_size=len(X) - 1, verbose=0, return_dict=True)["nll"]
+    assert logged == pytest.approx(-model.predict_distribution(X).log_prob(Y).mean(), abs=1e-4)
+
+
 def test_weights_have_no_units_and_zero_removes_a_row(fitted):
     model, frame = fitted
     weights = np.arange(128) % 2 * 1000.0

@@ -1,7 +1,10 @@
 """`ddn predict`."""
 
+import csv
+import io
 import sys
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 
 from ddn_keras.cli.opening import open_model, read_features, writing
 from ddn_keras.distributions import Distribution
@@ -41,7 +45,7 @@ def predict(
             stream = stack.enter_context(draft.open("w", encoding="utf-8", newline=""))
         model, rng = open_model(name), np.random.default_rng(seed)
         separator = "\t" if output and output.suffix.lower() == ".tsv" else ","
-        for number, block in enumerate(sheets.read_blocks(data)):
+        for number, block in enumerate(_read_ahead(sheets.read_blocks(data))):
             decimal = decimal or cells.decimal_mark(block)
             dist = model.predict_distribution(read_features(model, block, decimal))
             answers = pd.DataFrame(
@@ -49,8 +53,29 @@ def predict(
             )
             kept = block[sheets.find_columns(keep, block)].astype("string").apply(_as_text)
             result = pd.concat([kept, answers], axis=1)
-            header = list(_as_text(pd.Series(result.columns, dtype="string"))) if number == 0 else False
-            result.to_csv(stream, sep=separator, header=header, index=False, float_format="%.15g")
+            if number == 0:
+                header = _as_text(pd.Series(result.columns, dtype="string"))
+                csv.writer(stream, delimiter=separator, lineterminator="\n").writerow(header)
+            stream.write(_lines(result, separator))
+
+
+def _read_ahead(blocks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    """Reading takes one core, and would leave the others idle."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(lambda: next(blocks, None))
+        while (block := coming.result()) is not None:
+            coming = reader.submit(lambda: next(blocks, None))
+            yield block
+
+
+def _lines(table: pd.DataFrame, separator: str) -> str:
+    """Arrow writes numbers ten times as fast as pandas. It quotes all text or none."""
+    texts = (text for _, text in table.select_dtypes("string").items())
+    quoting = "needed" if any(text.str.contains(f'["\r\n{separator}]').any() for text in texts) else "none"
+    columns, sink = [pyarrow.array(values) for _, values in table.items()], io.BytesIO()
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator, quoting_style=quoting)
+    pyarrow.csv.write_csv(pyarrow.table(columns, list(table.columns)), sink, options)
+    return sink.getvalue().decode()
 
 
 def _answers(
@@ -72,22 +97,17 @@ def _answers(
             ends = conformal[coverage][:, j] if calibration else one.interval(coverage)
             values |= {f"low{100 * coverage:g}": ends[:, 0], f"high{100 * coverage:g}": ends[:, 1]}
         values |= {f"sample{k + 1}": draws[:, k, j] for k in range(request.samples)}
-        for (
-            label,
-            column,
-        ) in values.items():  # digits past a millionth of the target's scale are rounding noise
+        digits = 6 - int(np.floor(np.log10(one.scales[0])))  # past a millionth of the scale is rounding noise
+        for label, column in values.items():
             exact = np.isin(column, one.supports[0].point_masses)
-            yield (
-                f"{target}_{label}",
-                np.where(exact, column, column.round(6 - int(np.floor(np.log10(one.scales[0]))))),
-            )
+            yield f"{target}_{label}", np.where(exact, column, column.round(digits))
         yield from ((f"{target}_p_above_{value:.15g}", _significant(one.sf(value))) for value in request.above)
         yield from ((f"{target}_p_at_most_{value:.15g}", _significant(one.cdf(value))) for value in request.below)
 
 
 def _significant(probabilities: np.ndarray) -> np.ndarray:
     unit = 10 ** (np.floor(np.log10(np.maximum(probabilities, 1e-40))) - 5)
-    return np.round(probabilities / unit) * unit
+    return (np.round(probabilities / unit) * unit).astype("float32")  # which is written with those six digits
 
 
 def _as_text(text: pd.Series) -> pd.Series:

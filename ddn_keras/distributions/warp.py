@@ -38,7 +38,7 @@ class Warp(NamedTuple):
         return bend - ops.log(self.width * self.spread)
 
 
-def fit_warp(y: np.ndarray) -> Warp:
+def fit_warp(y: np.ndarray, powers: tuple[float, ...] = POWERS) -> Warp:
     """The warp under which sorted values `y`, not all equal, look most like a normal sample."""
     distinct = np.unique(y)
     low, median, high = np.quantile(distinct if np.ptp(np.quantile(y, [0.25, 0.75])) == 0 else y, [0.25, 0.5, 0.75])
@@ -59,7 +59,7 @@ def fit_warp(y: np.ndarray) -> Warp:
         for centre, reach in anchors
         if reach > 0
         for share in (1.0, 0.2)
-        for power in POWERS
+        for power in powers
     ]
     best = max(bent, key=lambda candidate: candidate[0])
     return best[1] if best[0] > plain[0] + MIN_GAIN else plain[1]

@@ -1,6 +1,5 @@
 """The paper's Upsample-Conv-BatchNorm-LeakyReLU block, in one and two dimensions."""
 
-import itertools
 from functools import reduce
 from typing import Any
 
@@ -35,6 +34,7 @@ class UpsampleConvBlock(keras.Layer):
     """
 
     rank: int
+    channel_axis: int  # of the layout in which it computes
 
     def __init__(
         self,
@@ -55,7 +55,11 @@ class UpsampleConvBlock(keras.Layer):
             raise ValueError("Batch norm would mix the members: with `members`, pass `batch_norm=False`.")
         self.activation = keras.activations.get(activation)
         self.members, self.gain = members, gain
-        self.norm = keras.layers.BatchNormalization(0, momentum=0.9, dtype=self.dtype_policy) if batch_norm else None
+        self.norm = (
+            keras.layers.BatchNormalization(self.channel_axis, momentum=0.9, dtype=self.dtype_policy)
+            if batch_norm
+            else None
+        )
         self.input_spec = keras.InputSpec(ndim=len(member_axis(members)) + self.rank + 2)
 
     def build(self, input_shape: Shape) -> None:
@@ -65,41 +69,18 @@ class UpsampleConvBlock(keras.Layer):
         if self.norm is None:
             self.bias = self.add_weight((*leading, self.filters), "zeros", name="bias")
         else:
-            self.norm.build((self.filters, *[None] * (self.rank + 1)))
+            self.norm.build(tuple(self.filters if axis == self.channel_axis else None for axis in range(self.rank + 2)))
 
-    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
-        leading, sizes = member_axis(self.members), tuple(inputs.shape[-self.rank - 1 : -1])
-        first, rank = len(leading), self.rank
-        # Channels first and rows last, which vectorises. Between two blocks, XLA cancels the swaps.
-        padded = self._pad(ops.swapaxes(inputs, first, -1))
-        windows = itertools.product(*([slice(start, start + n) for start in range(3)] for n in sizes))
-        neighbours = ops.concatenate([padded[..., *window, :] for window in windows], axis=first)
-        outputs = ops.matmul(self._polyphase_kernel(), ops.reshape(neighbours, (*leading, neighbours.shape[first], -1)))
-        outputs = ops.reshape(outputs, (*leading, self.filters, *[self.factor] * rank, *sizes, -1))
-        for axis in range(rank):  # put each axis's phase after its position
-            outputs = ops.stack(ops.unstack(outputs, self.factor, axis=first + 1), axis=first + 1 + rank + axis)
-        outputs = ops.reshape(outputs, (*leading, self.filters, *(size * self.factor for size in sizes), -1))
-        if self.norm is None:
-            outputs += ops.reshape(self.bias, (*leading, self.filters, *[1] * (rank + 1)))
-        else:
-            outputs = self.norm(outputs, training=training)
-        return ops.swapaxes(self.activation(outputs), first, -1)
+    def _polyphase_kernel(self, axes: str) -> Tensor:
+        """Upsampling and convolution in one. `axes` orders the (n)eighbours, (c)hannels, (p)hases and (f)ilters."""
+        spread = reduce(np.kron, [polyphase_weights(self.factor)] * self.rank)
+        kernel = ops.reshape(self.kernel, (-1, 3**self.rank, *self.kernel.shape[-2:]))
+        return ops.einsum(f"npk,mkcf->m{axes}", ops.convert_to_tensor(spread, self.compute_dtype), kernel)
 
-    def _polyphase_kernel(self) -> Tensor:
-        """Upsampling and convolution as one matrix, `(filters * phases, neighbours * channels)`."""
-        leading, taps, channels = member_axis(self.members), 3**self.rank, self.kernel.shape[-2]
-        spread = ops.convert_to_tensor(
-            reduce(np.kron, [polyphase_weights(self.factor)] * self.rank), self.compute_dtype
-        )
-        kernel = ops.einsum("npk,mkcf->mfpnc", spread, ops.reshape(self.kernel, (-1, taps, channels, self.filters)))
-        return ops.reshape(kernel, (*leading, -1, taps * channels))
-
-    def _pad(self, values: Tensor) -> Tensor:
-        """Repeats the edges of each spatial axis."""
-        for axis in range(-self.rank - 1, -1):
-            rest = (slice(None),) * (-axis - 1)
-            values = ops.concatenate([values[..., :1, *rest], values, values[..., -1:, *rest]], axis=axis)
-        return values
+    def _finish(self, outputs: Tensor, bias_shape: Shape, training: bool) -> Tensor:
+        if self.norm is not None:
+            return self.activation(self.norm(outputs, training=training))
+        return self.activation(outputs + ops.reshape(self.bias, (*member_axis(self.members), *bias_shape)))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         sizes = input_shape[-self.rank - 1 : -1]
@@ -120,11 +101,42 @@ class UpsampleConvBlock(keras.Layer):
 class UpsampleConvBlock1D(UpsampleConvBlock):
     """An `UpsampleConvBlock` from `(batch, length, channels)` to `(batch, length * factor, filters)`."""
 
-    rank = 1
+    rank, channel_axis = 1, 0
+
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        leading, (length, channels) = member_axis(self.members), inputs.shape[-2:]
+        # Channels first and rows last, which vectorises. Between two blocks, XLA cancels the swaps.
+        padded = _repeat_edges(ops.swapaxes(inputs, -3, -1), -2)
+        neighbours = ops.concatenate([padded[..., i : i + length, :] for i in range(3)], axis=-3)
+        kernel = ops.reshape(self._polyphase_kernel("fpnc"), (*leading, -1, 3 * channels))
+        outputs = ops.matmul(kernel, ops.reshape(neighbours, (*leading, 3 * channels, -1)))
+        phases = ops.unstack(ops.reshape(outputs, (*leading, self.filters, self.factor, length, -1)), self.factor, -3)
+        outputs = ops.reshape(ops.stack(phases, axis=-2), (*leading, self.filters, length * self.factor, -1))
+        return ops.swapaxes(self._finish(outputs, (self.filters, 1, 1), training), -3, -1)
 
 
 @keras.saving.register_keras_serializable("ddn_keras")
 class UpsampleConvBlock2D(UpsampleConvBlock):
     """An `UpsampleConvBlock` from `(batch, h, w, channels)` to `(batch, h * factor, w * factor, filters)`."""
 
-    rank = 2
+    rank, channel_axis = 2, 3
+
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        leading, (height, width, channels), factor = member_axis(self.members), inputs.shape[-3:], self.factor
+        padded = _repeat_edges(_repeat_edges(inputs, -2), -3)
+        kernel = self._polyphase_kernel("ncpf")
+        # Nine shifted copies are slow on TensorFlow; a convolution's gradient is far slower in JAX's loops.
+        if not leading and keras.backend.backend() == "tensorflow":
+            outputs = ops.conv(padded, ops.reshape(kernel, (3, 3, channels, -1)), data_format="channels_last")
+        else:
+            shifted = [padded[..., i : i + height, j : j + width, :] for i in range(3) for j in range(3)]
+            neighbours = ops.reshape(ops.concatenate(shifted, axis=-1), (*leading, -1, 9 * channels))
+            outputs = ops.matmul(neighbours, ops.reshape(kernel, (*leading, 9 * channels, -1)))
+        outputs = ops.swapaxes(ops.reshape(outputs, (-1, width, factor, factor * self.filters)), 1, 2)
+        outputs = ops.reshape(outputs, (*leading, -1, height * factor, width * factor, self.filters))
+        return self._finish(outputs, (1, 1, 1, self.filters), training)
+
+
+def _repeat_edges(values: Tensor, axis: int) -> Tensor:
+    rest = (slice(None),) * (-axis - 1)
+    return ops.concatenate([values[..., :1, *rest], values, values[..., -1:, *rest]], axis=axis)

@@ -214,7 +214,7 @@ class AdaptiveDDN(DensityModel):
         scales = [ops.swapaxes(scale, 1, 2) for scale in self.parts["head"].log_likelihoods(*by_target)]
         heights = [log_mass + float(np.log(latent.num_bins >> i)) for i, log_mass in enumerate(scales)]
         units = ops.cast(seen.is_density[..., 0], "float32") * self.log_target_scales()
-        loss = -ops.sum(smooth + sum(heights) / len(heights), axis=-1)
+        loss = -ops.sum(self.target_links.grid_weights(targets) * smooth + sum(heights) / len(heights), axis=-1)
         return RowLosses(loss, ops.sum(smooth + heights[0] - units, axis=-1), penalty)
 
     def teacher_forced(
@@ -231,7 +231,7 @@ class AdaptiveDDN(DensityModel):
         low, high = (ops.unstack(ends, self.num_targets, axis=1) for ends in targets)
         intervals = [link.interval(*ends) for link, *ends in zip(links, low, high, strict=True)]
         seen = Interval(*(ops.stack(field, axis=-1)[..., None] for field in zip(*intervals, strict=True)))
-        if self.num_targets == 1:
+        if self.num_targets == 1:  # `outputs[:, :, None]`, in a way that XLA cancels against the decoder's layout
             return _latent(ops.moveaxis(ops.swapaxes(outputs, 1, 2)[:, None], -1, 1), links, log_widening), seen, 0.0
         known = ops.stack([link.feature(y) for link, y in zip(links, low, strict=True)], axis=-1)[None, :, None]
         parameters, penalty = self._condition(outputs, known, np.arange(self.num_targets), training)
@@ -284,6 +284,7 @@ def _decode(parts: dict[str, Any], z: Any) -> Any:
 
 def _latent(parameters: Tensor, links: Sequence[Link], log_widening: Tensor = 0.0) -> Histogram:
     """With several `links`, the last batch axis of `parameters` is the targets'."""
+    # Split with the rows last, as the network joined them: the gradient of a plain slice is slow.
     grid, log_masses = (ops.moveaxis(part, -1, 1) for part in ops.split(ops.moveaxis(parameters, 1, -1), [2], axis=-2))
     log_scale = ops.clip(grid[..., 1:] + log_widening + INITIAL_LOG_SCALE, *LOG_SCALE_RANGE)
     base: Any = Logistic(grid[..., :1], log_scale)

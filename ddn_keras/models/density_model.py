@@ -154,8 +154,8 @@ class DensityModel(keras.Model):
                 penalty += term * ops.cast(ops.shape(loss)[-1], "float32")
             else:
                 others.append(ops.sum(ops.cast(term, "float32")))
-        self.nll_metric.update_state(-log_likelihood, weight)
-        self.kl_metric.update_state(penalty, weight)
+        for metric, values in [(self.nll_metric, -log_likelihood), (self.kl_metric, penalty)]:
+            metric.update_state(ops.ravel(values), ops.ravel(weight))  # Keras takes the first axis for the rows
         return replicas.own_share(ops.mean(replicas.weighted_mean(loss + penalty, weight)) + sum(others))
 
     def log_target_scales(self) -> Tensor:

@@ -6,11 +6,19 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 
 from ddn_keras.distributions.observed import Link
 from ddn_keras.distributions.support import Scaling, Support
-from ddn_keras.distributions.warp import Warp, fit_warp
+from ddn_keras.distributions.univariate import Tensor
+from ddn_keras.distributions.warp import POWERS, Warp, fit_warp
+from ddn_keras.models.inputs import Targets
 from ddn_keras.models.summary import Summary, recording_step, typical_values
+
+# A pile of rows on a bound, such as exact zeros, widens the logistic that must cover both it and the rest. A strong
+# warp would stretch that wide tail until the mean was far too high. So a pile counts for at most this
+# share of the rows in placing the grid, and a larger one rules out the strongest warp.
+PILE_SHARE = 0.3
 
 
 class TargetLinks(keras.Layer):
@@ -29,14 +37,25 @@ class TargetLinks(keras.Layer):
         warps = [Warp(*(self.warps[j, i] for i in range(len(Warp._fields)))) for j in range(len(self.supports))]
         return [Link(support, warps[j], self.landmarks[j]) for j, support in enumerate(self.supports)]
 
+    def grid_weights(self, targets: Targets) -> Tensor:
+        """How much each of a batch's `(rows, targets)` counts in placing the grid."""
+        if not any(value in support.limits for support in self.supports for value in support.point_masses):
+            return 1.0
+        columns = zip(self.links(), ops.unstack(targets.low, len(self.supports), axis=1), strict=True)
+        piled = [link.is_point_mass(y) & ((y == link.low) | (y == link.high)) for link, y in columns]
+        piled = ops.stack(piled, axis=1) & ops.equal(*targets)
+        share = ops.clip(ops.mean(ops.cast(piled, "float32"), axis=0), PILE_SHARE, 0.99)
+        return ops.where(piled, (1 / share - 1) / (1 / PILE_SHARE - 1), 1.0)
+
     def adapt(self, summary: Summary) -> tuple[np.ndarray, np.ndarray]:
         """Fits each target's warp, and returns the offsets and scales that it assumes."""
         scalings, warps, steps = [], [], []
         for y, support in zip(summary.targets.T, self.supports, strict=True):
             # The warp shapes the continuous part, so the point masses have no say in it.
             free = ~np.isin(y, support.point_masses)
+            crowded = np.average(~free, weights=summary.weights) > PILE_SHARE
             free = free if free.any() and np.ptp(y[free]) > 0 else np.ones_like(free)
-            warp = fit_warp(typical_values(y[free], summary.weights[free]))
+            warp = fit_warp(typical_values(y[free], summary.weights[free]), POWERS[:-1] if crowded else POWERS)
             if support.resolution:
                 scale = support.resolution
                 offset = support.origin + scale * np.round((warp.centre - support.origin) / scale)

@@ -8,25 +8,7 @@ import pandas as pd
 
 from ddn_keras.tabular.columns import is_number_column
 
-MISSING = {
-    "na",
-    "n/a",
-    "#n/a",
-    "<na>",
-    "n.a.",
-    "nan",
-    "nat",
-    "null",
-    "none",
-    "nil",
-    "missing",
-    "?",
-    "-",
-    "--",
-    ".",
-    "–",
-    "—",
-}
+MISSING = set("na n/a #n/a <na> n.a. nan nat null none nil missing ? - -- . – —".split())  # noqa: SIM905
 BOOLEANS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 NUMBER_LIKE = r"[-+−(]?[$€£¥]? ?[-+−]?[\d.,][\d.,'’ " + "\xa0\u202f" + r"]*(?:[eE][-+]?\d+)? ?[%$€£¥]?[-)]?"
 MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -59,10 +41,13 @@ def name_row(label: Any) -> str:
 def _parse_column(cells: pd.Series, kind: str | None, decimal: str | None) -> pd.Series:
     if not isinstance(cells.dtype, pd.StringDtype):  # Parquet has types of its own
         return cells.astype("category") if kind == "category" else cells
-    cells = cells.mask(cells.str.lower().isin(MISSING))
+    if kind == "number" and decimal != "," and (plain := _plain_numbers(cells)) is not None:
+        return plain
+    lower = cells.str.lower()
+    cells = cells.mask(lower.isin(MISSING))
     present = cells.dropna()
-    if kind != "category" and present.str.lower().isin(BOOLEANS).all():
-        return cells.str.lower().map(BOOLEANS).astype(float)
+    if kind in (None, "number") and (lower.isin(BOOLEANS) | cells.isna()).all():
+        return lower.map(BOOLEANS).astype(float)
     if kind is None and present.str.fullmatch(DATE_LIKE).mean() > 0.5:
         kind = "date"
     if kind == "date":
@@ -86,7 +71,16 @@ def _parse_numbers(cells: pd.Series, decimal: str | None) -> pd.Series:
         if decimal or not cells.str.contains(",").any()
         else ". If a comma marks decimals pass `--decimal ,`, and if thousands `--decimal .`"
     )
-    return _checked(cells, pd.to_numeric(text, errors="coerce").astype(float), f"a plain number{hint}")
+    numbers = pd.to_numeric(text, errors="coerce") if (plain := _plain_numbers(text)) is None else plain
+    return _checked(cells, numbers.astype(float), f"a plain number{hint}")
+
+
+def _plain_numbers(text: pd.Series) -> pd.Series | None:
+    """Many times faster than `pd.to_numeric`, but all or nothing."""
+    try:
+        return text.astype("float64[pyarrow]").astype(float)
+    except ValueError:
+        return None
 
 
 def _checked(cells: pd.Series, parsed: pd.Series, expected: str) -> pd.Series:

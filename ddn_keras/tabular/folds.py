@@ -6,8 +6,8 @@ from scipy import stats
 from sklearn.ensemble import ExtraTreesRegressor
 
 MAX_HELD_OUT = 2_000  # rows in one fold: more would cost time and change no decision
-WIDE = 20  # features, from which screening starts
-SCREENING_ROWS = 2_000
+SCREENING_ROWS = 2_000  # or more, in a narrow table
+SCREENING_CELLS = 40_000
 
 
 class Parts:
@@ -50,12 +50,11 @@ class Parts:
 
 def screen(x: np.ndarray, y: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Which features a small forest finds more useful than shuffled copies of them."""
-    if x.shape[1] < WIDE:
-        return np.ones(x.shape[1], bool)
-    rows = rng.permutation(rows)[:SCREENING_ROWS]
+    rows = rng.permutation(rows)[: max(SCREENING_ROWS, SCREENING_CELLS // x.shape[1])]
     x, ranks = x[rows], stats.rankdata(y[rows], axis=0) / len(rows) - 0.5
     decoys = rng.permuted(x[:, rng.integers(x.shape[1], size=min(x.shape[1], 100))], axis=0)
-    forest = ExtraTreesRegressor(32, min_samples_leaf=5, max_features=0.5, random_state=rng.integers(2**31))
+    leaf = max(5, len(rows) // 200)
+    forest = ExtraTreesRegressor(32, min_samples_leaf=leaf, max_features=0.5, random_state=rng.integers(2**31))
     forest.fit(np.hstack([x, decoys]), np.hstack([ranks, np.abs(ranks)]))  # both location and spread
     real, shuffled = np.split(forest.feature_importances_, [x.shape[1]])
     return real > shuffled.max()

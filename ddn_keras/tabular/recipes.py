@@ -19,7 +19,7 @@ class Kind:
     weight_decay: float = 0.01
     beta: float = 0.02
     moving_grid: bool = True
-    screened: bool = False  # in a wide table, it sees only the features that trees found useful
+    screened_from: float = np.inf  # among this many features or more, it sees only those that trees found useful
 
 
 @dataclass(frozen=True)
@@ -35,17 +35,18 @@ class Recipe:
 
 
 LARGE_TABLE = 7_000  # rows
+WIDE = 20  # features
 
-# For small tables.
-PRECISE = Kind(0.4, 1.5e-2, screened=True)
+# For small tables. At a beta of 0.02 the bins' shape hardly varies by row, so two kinds have far less.
+PRECISE = Kind(0.4, 1.5e-2, screened_from=WIDE)
 DETAILED = Kind(1.3, 1e-2)
-CAUTIOUS = Kind(0.15, 3e-3, input_noise=0.15, screened=True)
-FIXED = Kind(0.0, 1e-2, weight_decay=0.3, beta=0.002, moving_grid=False, screened=True)
-JITTERED = Kind(0.7, 1e-2, input_noise=0.04, screened=True)
+CAUTIOUS = Kind(0.15, 3e-3, input_noise=0.15, beta=0.002, screened_from=2)
+FIXED = Kind(0.0, 1e-2, weight_decay=0.3, beta=0.0003, moving_grid=False, screened_from=2)
+JITTERED = Kind(0.7, 1e-2, input_noise=0.04, screened_from=WIDE)
 # For large ones, whose networks are larger and need dropout.
 SHARP = Kind(4.0, 5e-3, dropout=0.1)
-SMOOTH = Kind(0.3, 8e-3, dropout=0.03, weight_decay=0.1, screened=True)
-SMOOTH_FIXED = Kind(0.3, 8e-3, dropout=0.05, weight_decay=0.1, beta=0.002, moving_grid=False, screened=True)
+SMOOTH = Kind(0.3, 8e-3, dropout=0.03, weight_decay=0.1, screened_from=WIDE)
+SMOOTH_FIXED = Kind(0.3, 8e-3, dropout=0.05, weight_decay=0.1, beta=0.002, moving_grid=False, screened_from=WIDE)
 SHARP_FIXED = Kind(3.0, 5e-3, dropout=0.15, beta=0.002, moving_grid=False)
 
 LARGE_NETWORK = {"hidden_units": 128, "depth": 3}
