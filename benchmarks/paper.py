@@ -16,12 +16,7 @@ from ddn_keras.models.paper import DEFAULTS
 MODELS = ["mdn", "nfn", "jbcenn", "ddn"]
 ABLATIONS = ["ddn-dense", "ddn-no-variational", "ddn-single-scale"]
 # Three values a decade apart for each model. The losses differ in size, so beta does too.
-BETAS = {
-    "ddn": (0.01, 0.1, 1.0),
-    "mdn": (1e-3, 0.01, 0.1),
-    "nfn": (1e-3, 0.01, 0.1),
-    "jbcenn": (1e-4, 1e-3, 0.01),
-}
+BETAS = {"ddn": (0.01, 0.1, 1.0), "mdn": (1e-3, 0.01, 0.1), "nfn": (1e-3, 0.01, 0.1), "jbcenn": (1e-4, 1e-3, 0.01)}
 NOISE_SHARE, NOISY_VARIANTS = 0.3, 100
 
 
@@ -32,10 +27,7 @@ class Experiments:
 
     def toy(self, task: str, model: str, trial: int) -> trials.Row:
         toy = TOYS[task]
-        (x, y), (x_test, y_test) = (
-            toy.sample(500, trial),
-            toy.sample(200 if self.quick else 20_000, 1000 + trial),
-        )
+        (x, y), (x_test, y_test) = (toy.sample(500, trial), toy.sample(200 if self.quick else 20_000, 1000 + trial))
         # One scale's cross-entropy is an eighth of the sum over eight, so its beta is too.
         options = {"beta": DEFAULTS[1]["beta"] / 8} if model == "ddn-single-scale" else {}
         fitted = fit_network(model, x, y, validation_rows(len(x), trial), trial, **options, **self.training)
@@ -61,11 +53,7 @@ class Experiments:
             candidates.append((error, beta, fitted.predict_distribution(x_test)))
         _, beta, dist = min(candidates, key=lambda candidate: candidate[0])
         calibration = metrics.calibration_error(dist, y_test)
-        return {
-            "beta": beta,
-            "calibration_error": calibration,
-            "log_likelihood": metrics.log_likelihood(dist, y_test),
-        }
+        return {"beta": beta, "calibration_error": calibration, "log_likelihood": metrics.log_likelihood(dist, y_test)}
 
     def pair(self, table: str, model: str, trial: int) -> trials.Row:
         x, y, x_test, y_test = _split(table, trial)

@@ -104,11 +104,7 @@ def write(results: Path, docs: Path) -> None:
     for name, index, score in [("toys", "task", "sse"), ("pairs", "table", "log_likelihood")]:
         for file in results.glob(f"paper_{name}.csv"):
             table = pd.read_csv(file).pivot_table(score, "model", index, mean_and_std)
-            publish(
-                page,
-                name,
-                table.reindex([m for m in NAMES | ABLATED if m in table.index]).rename(NAMES | ABLATED),
-            )
+            publish(page, name, table.reindex([m for m in NAMES | ABLATED if m in table.index]).rename(NAMES | ABLATED))
     draw_curves(results, {title: [model, "ddn"] for model, title in ABLATED.items()}, images / "paper_figure3.png")
     draw_curves(results, {title: [model] for model, title in NAMES.items()}, images / "paper_figure4.png")
     draw_maps(results, images / "paper_figure5.png")

@@ -61,12 +61,7 @@ class QuantileForest:
         from quantile_forest import RandomForestQuantileRegressor
 
         self.model = RandomForestQuantileRegressor(
-            trees,
-            min_samples_leaf=leaf,
-            max_features=share,
-            max_samples_leaf=None,
-            random_state=seed,
-            n_jobs=-1,
+            trees, min_samples_leaf=leaf, max_features=share, max_samples_leaf=None, random_state=seed, n_jobs=-1
         ).fit(x, y)
         return self
 

@@ -103,9 +103,7 @@ def main() -> None:
             groups = results.drop(columns="trial").groupby(results.columns[0], sort=False)
             table = groups.mean().map("{:.3f}".format, na_action="ignore").assign(trials=groups.size())
             publish(
-                DOCS / "accuracy.md",
-                measure.__name__,
-                table.drop(columns=["coverage: no features"], errors="ignore"),
+                DOCS / "accuracy.md", measure.__name__, table.drop(columns=["coverage: no features"], errors="ignore")
             )
 
 

@@ -55,10 +55,7 @@ def censoring(x: np.ndarray, signal: np.ndarray, rng: np.random.Generator) -> di
     scale = 10 * np.exp(0.5 * signal)
     time, end = scale * rng.weibull(1.5, len(x)), rng.exponential(16, len(x))
     seen, median = np.minimum(time, end), scale[ROWS:] * np.log(2) ** (1 / 1.5)
-    models = {
-        "": fit(x, seen, y_upper=np.where(time > end, np.inf, seen)[:ROWS]),
-        ", censoring ignored": fit(x, seen),
-    }
+    models = {"": fit(x, seen, y_upper=np.where(time > end, np.inf, seen)[:ROWS]), ", censoring ignored": fit(x, seen)}
     errors = {label: model.predict_distribution(x[ROWS:]).quantile(0.5) / median - 1 for label, model in models.items()}
     return {"share censored": np.mean(time > end)} | {
         f"mean relative error of the median{k}": np.abs(e).mean() for k, e in errors.items()
@@ -81,10 +78,7 @@ def conformal(x: np.ndarray, signal: np.ndarray, rng: np.random.Generator) -> di
         calibration = Calibration.fit(dist[own], y[own, None])
         low, high = calibration.interval(dist[new], 0.9).T
         covered.append(
-            [
-                np.mean((low <= y[new]) & (y[new] <= high)),
-                calibration.region(dist[new], 0.9).contains(y[new]).mean(),
-            ]
+            [np.mean((low <= y[new]) & (y[new] <= high)), calibration.region(dist[new], 0.9).contains(y[new]).mean()]
         )
     region: Any = model.calibrate(x[:1000], y[:1000]).predict_region(x[1000:], 0.9)
     mapie = SplitConformalRegressor(point, confidence_level=0.9).conformalize(x[:1000], y[:1000])

@@ -73,11 +73,7 @@ def fan(dist: Distribution, feature: ArrayLike, coverages: Sequence[float] = (0.
     """The median and central intervals against one feature."""
     ax, (x, dist) = _axes(ax), _along(dist, feature)
     for i, coverage in enumerate(sorted(coverages, reverse=True)):
-        shade = (
-            0.85 - 0.5 * i / len(coverages),
-            0.92 - 0.35 * i / len(coverages),
-            0.98 - 0.15 * i / len(coverages),
-        )
+        shade = (0.85 - 0.5 * i / len(coverages), 0.92 - 0.35 * i / len(coverages), 0.98 - 0.15 * i / len(coverages))
         ax.fill_between(x, *dist.interval(coverage).T, color=shade, lw=0, label=f"{coverage:.0%}")
     ax.plot(x, dist.quantile(0.5), color="navy", lw=1.3, label="median")
     ax.legend(fontsize="small")

@@ -46,8 +46,7 @@ def render(model: Any, x: pd.DataFrame, y: pd.DataFrame, title: str) -> str:
                 "Flat is calibrated. A U is overconfident; a hump is too cautious.",
             ),
             _figure(
-                partial(plots.calibration_curve, one, observed),
-                "A calibrated model stays mostly within the band.",
+                partial(plots.calibration_curve, one, observed), "A calibrated model stays mostly within the band."
             ),
             "</section>",
         ]

@@ -73,10 +73,7 @@ def test_columns_are_found_by_name_and_new_levels_are_fine(messy):
 
 @messy_group
 def test_conformal_sets_cover_their_own_calibration_rows_and_new_ones(messy):
-    for (frame, y), least, most in [
-        (messy_table(199, 1), 180 / 199, 0.93),
-        (messy_table(1000, 3), 0.85, 0.96),
-    ]:
+    for (frame, y), least, most in [(messy_table(199, 1), 180 / 199, 0.93), (messy_table(1000, 3), 0.85, 0.96)]:
         low, high = messy.predict_interval(frame, 0.9).T
         assert least <= np.mean((low <= y) & (y <= high)) <= most
         assert least <= messy.predict_region(frame, 0.9).contains(y).mean() <= most
@@ -169,6 +166,12 @@ def test_censoring_is_corrected_for():
     assert abs(np.mean(model.predict_distribution(x).quantile(0.5) - 0.3 * x[:, 0])) < 0.12  # ignored: -0.55
 
 
+def test_too_many_levels_are_refused():
+    ids = np.arange(1_000_001)
+    with pytest.raises(ValueError, match="'id' has 1,000,001 distinct values; the limit is 1,000,000"):
+        fast().fit(pd.DataFrame({"id": pd.Categorical(ids)}), ids % 7)
+
+
 def test_a_count_and_a_dependent_second_target():
     rng = np.random.default_rng(0)
     x = rng.uniform(size=(700, 1))
@@ -197,6 +200,7 @@ def test_a_count_and_a_dependent_second_target():
         ({}, {"groups": [1, 1, 1, 1]}, "two groups"),
         ({}, {"X": pd.DataFrame([[1, 2]] * 4, columns=["a", "a"])}, "more than one column named 'a'"),
         ({}, {"X": np.zeros((4, 5001))}, "limit is 5,000"),
+        ({}, {"y": np.arange(4 * 33).reshape(4, 33)}, "targets.* at most 32"),
     ],
 )
 def test_bad_input_is_named(options, change, message):

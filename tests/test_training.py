@@ -192,10 +192,8 @@ def batched(*arrays):
         (lambda m: build_ddn(1, 33), "at most 32"),
         (lambda m: build_ddn(1, preset="best"), "preset"),
         (lambda m: build_ddn(1, preset="paper", num_bins=1000), "num_bins"),
-        (
-            lambda m: build_ddn(1, bounds=(-2, None)).fit(X, with_value(np.abs(Y), -3)),
-            "outside the bounds .* in row 5",
-        ),
+        (lambda m: build_ddn(1, num_bins=2**30), "at most 4,096"),
+        (lambda m: build_ddn(1, bounds=(-2, None)).fit(X, with_value(np.abs(Y), -3)), "outside the bounds .* in row 5"),
     ],
 )
 def test_bad_input_gets_an_error_that_names_the_cause(action, message):

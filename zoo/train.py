@@ -93,11 +93,7 @@ def build(name: str, stages: list[str]) -> None:
             train(preset, recipe, x, y, None if table.groups is None else table.groups[~test]).save(path)
             compress(path)
             packages = ("ddn-keras", "keras", keras.backend.backend())
-            entry |= {
-                "seed": recipe["seed"],
-                "device": device(),
-                "versions": {p: version(p) for p in packages},
-            }
+            entry |= {"seed": recipe["seed"], "device": device(), "versions": {p: version(p) for p in packages}}
         if "publish" in stages:
             model = load(path)
             model.export(path.with_name("saved_model"))

@@ -14,6 +14,7 @@ from benchmarks.speed.tables import ddn, make_table, write_csv
 from benchmarks.trials import Row
 from ddn_keras import DDNRegressor, Distribution, build_ddn, load
 from ddn_keras.models.inputs import Scaled
+from ddn_keras.models.runners import MAX_STORED_PARAMETERS
 
 INTERFACES = ["estimator", "Keras", "command", "SavedModel"]  # the first fits the model that all of them query
 SIZES = [1, 1_000, 100_000, 1_000_000]
@@ -51,10 +52,9 @@ def measure(table: str, interface: str, folder: Path, budget: float) -> list[Row
     def at_each_size(work: str, prepare: Callable[..., Work], sizes: list[int]) -> Iterator[Row]:
         fixed_cost = 0.0
         for rows, next_rows in zip(sizes, [*sizes[1:], 0], strict=True):
-            run = prepare(*make_table(table, rows, seed=int(work != "fit")))
-            if work != "fit" and rows <= 1_000:
-                run()  # compiles
-            result = metered(run)
+            if work != "fit" and rows < SIZES[-1]:  # compiles, on as few rows as take the same path
+                prepare(*make_table(table, min(rows, MAX_STORED_PARAMETERS // row_size + 1)))()
+            result = metered(prepare(*make_table(table, rows, seed=int(work != "fit"))))
             yield {"work": work, "rows": rows} | result
             fixed_cost = result["seconds"] if rows == 1 else fixed_cost
             growth = np.sqrt(next_rows / rows) / FIT_BUDGETS if work == "fit" else next_rows / rows
@@ -63,10 +63,11 @@ def measure(table: str, interface: str, folder: Path, budget: float) -> list[Row
 
     if interface != "SavedModel":
         results += at_each_size("fit", partial(fitting, interface, path), SIZES[1:])
+    model = load(path).model_
+    row_size = int(np.prod(model.output.shape[1:]))
     for query, prepare in queries(interface, path).items():
         results += at_each_size(query, prepare, SIZES)
-    members = load(path).model_.members
-    return [result | {"members": members} for result in results]
+    return [result | {"members": model.members} for result in results]
 
 
 def fitting(interface: str, path: Path, x: pd.DataFrame, y: pd.DataFrame) -> Work:

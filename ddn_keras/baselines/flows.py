@@ -11,7 +11,8 @@ from scipy import stats
 
 from ddn_keras.distributions.joint import Joint, even_noise
 from ddn_keras.distributions.mixture import Mixture, pick
-from ddn_keras.distributions.univariate import TINY, Tensor, Univariate, constant
+from ddn_keras.distributions.tensors import TINY, Tensor, constant
+from ddn_keras.distributions.univariate import Univariate
 
 tfb, tfd = tfp.bijectors, tfp.distributions
 

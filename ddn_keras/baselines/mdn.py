@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from ddn_keras.baselines.baseline import MIN_SCALE, Baseline
-from ddn_keras.distributions.univariate import Tensor
+from ddn_keras.distributions.tensors import Tensor
 from ddn_keras.layers.arguments import positive_int
 
 

@@ -166,9 +166,9 @@ def demo(
     quality: Quality = Quality.STANDARD,
 ) -> None:
     """Train on example data, print held-out scores and plot predicted densities."""
-    from ddn_keras.cli import fitting
+    from ddn_keras.cli import demonstrating
 
-    fitting.demo(name, output, quality.value)
+    demonstrating.demo(name, output, quality.value)
 
 
 def main() -> None:

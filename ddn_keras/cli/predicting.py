@@ -18,6 +18,8 @@ from ddn_keras.cli.opening import open_model, read_features, writing
 from ddn_keras.distributions import Distribution
 from ddn_keras.tabular import cells, sheets
 
+MAX_DRAWS = 2**21  # held at once, for each target
+
 
 @dataclass
 class Request:
@@ -30,13 +32,7 @@ class Request:
 
 
 def predict(
-    name: str,
-    data: Path,
-    output: Path | None,
-    request: Request,
-    keep: list[str],
-    seed: int,
-    decimal: str | None,
+    name: str, data: Path, output: Path | None, request: Request, keep: list[str], seed: int, decimal: str | None
 ) -> None:
     with ExitStack() as stack:
         stream: Any = sys.stdout
@@ -45,7 +41,9 @@ def predict(
             stream = stack.enter_context(draft.open("w", encoding="utf-8", newline=""))
         model, rng = open_model(name), np.random.default_rng(seed)
         separator = "\t" if output and output.suffix.lower() == ".tsv" else ","
-        for number, block in enumerate(_read_ahead(sheets.read_blocks(data))):
+        rows = MAX_DRAWS // (request.samples or 1)
+        blocks = (whole.iloc[i : i + rows] for whole in sheets.read_blocks(data) for i in range(0, len(whole), rows))
+        for number, block in enumerate(_read_ahead(blocks)):
             decimal = decimal or cells.decimal_mark(block)
             dist = model.predict_distribution(read_features(model, block, decimal))
             answers = pd.DataFrame(

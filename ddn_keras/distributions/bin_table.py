@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from keras import ops
 
-from ddn_keras.distributions.univariate import Tensor
+from ddn_keras.distributions.tensors import Tensor
 
 
 class BinTable:

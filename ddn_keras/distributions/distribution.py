@@ -15,7 +15,8 @@ from ddn_keras.distributions.joint import NUM_NODES
 from ddn_keras.distributions.region import IntervalRegion, Region
 from ddn_keras.distributions.runner import Runner
 from ddn_keras.distributions.support import Scaling, Support
-from ddn_keras.distributions.univariate import Cells, Tensor, mass_between
+from ddn_keras.distributions.tensors import Tensor
+from ddn_keras.distributions.univariate import Cells, mass_between
 
 MAX_RESULT_SIZE = 2**28  # numbers: 2 GiB
 BLOCK_ROWS = 2048  # rows whose quadrature nodes are held at once
@@ -197,10 +198,7 @@ class Distribution:
         threshold = np.exp(level - sum(np.log(scaling.scale) for scaling in self._scalings))
         if self.num_targets > 1:
             return Region(threshold, lambda y: self._ask("log_prob", self._to_scaled(self._each_row(y)))[:, 0] >= level)
-        owner, ends = (
-            np.repeat(np.arange(len(self)), [len(row) for row in intervals]),
-            np.concatenate(intervals),
-        )
+        owner, ends = (np.repeat(np.arange(len(self)), [len(row) for row in intervals]), np.concatenate(intervals))
 
         def contains(y: ArrayLike) -> np.ndarray:
             value = np.broadcast_to(self._to_scaled(self._each_row(y))[:, 0], len(self))[owner]

@@ -7,16 +7,8 @@ from keras import ops
 from scipy.special import logit, roots_laguerre
 
 from ddn_keras.distributions.bin_table import BinTable
-from ddn_keras.distributions.univariate import (
-    GAUSS_POINTS,
-    MAX_LOG_ODDS,
-    TINY,
-    Tensor,
-    Univariate,
-    constant,
-    mass_between,
-    safe_log,
-)
+from ddn_keras.distributions.tensors import TINY, Tensor, constant, safe_log
+from ddn_keras.distributions.univariate import GAUSS_POINTS, MAX_LOG_ODDS, Univariate, mass_between
 
 TAIL_NODES = 8
 

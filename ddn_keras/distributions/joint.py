@@ -12,7 +12,8 @@ from scipy.stats import qmc
 from ddn_keras.distributions.histogram import Histogram, bin_index
 from ddn_keras.distributions.mixture import mix, pick
 from ddn_keras.distributions.observed import Link, Observed
-from ddn_keras.distributions.univariate import Tensor, Univariate, constant, take
+from ddn_keras.distributions.tensors import Tensor, constant, take
+from ddn_keras.distributions.univariate import Univariate
 
 NUM_NODES = 2048
 MARGINAL_COMPONENTS = 256

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from keras import ops
 
-from ddn_keras.distributions.univariate import Tensor, Univariate, safe_log
+from ddn_keras.distributions.tensors import Tensor, safe_log
+from ddn_keras.distributions.univariate import Univariate
 
 
 @dataclass

@@ -8,7 +8,8 @@ import numpy as np
 from keras import ops
 
 from ddn_keras.distributions.support import LARGEST, LATTICE_TOLERANCE, POINT_MASS_WIDTH, Support
-from ddn_keras.distributions.univariate import FAR, Cells, Tensor, Univariate, insert, safe_log
+from ddn_keras.distributions.tensors import FAR, Tensor, insert, safe_log
+from ddn_keras.distributions.univariate import Cells, Univariate
 from ddn_keras.distributions.warp import Warp
 
 GAP = 0.5  # the stretch of the latent line that a point mass between the bounds owns

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 from keras import ops, tree
 
-from ddn_keras.distributions.univariate import Tensor
+from ddn_keras.distributions.tensors import Tensor
 
 CHUNK_FLOATS = 2**23  # the size of a chunk's largest intermediate results
 CHUNK_ROWS = (16, 256, 2048)  # few sizes, as each one is compiled

@@ -44,10 +44,7 @@ class Support:
 
     @property
     def limits(self) -> tuple[float, float]:
-        return (
-            -np.inf if self.low is None else float(self.low),
-            np.inf if self.high is None else float(self.high),
-        )
+        return (-np.inf if self.low is None else float(self.low), np.inf if self.high is None else float(self.high))
 
     @property
     def is_truncated(self) -> bool:

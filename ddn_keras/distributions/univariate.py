@@ -2,15 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from keras import ops
 
-Tensor = Any
+from ddn_keras.distributions.tensors import Tensor, constant, insert, safe_log, take, weighted_sum
 
-TINY = 1e-37  # keeps logs and quotients finite in float32
-FAR = 1e18  # stands for infinity where gradients must stay finite
 MAX_LOG_ODDS = 28.0  # quadrature leaves out a mass of exp(-28) = 7e-13 in each tail
 GAUSS_POINTS = (0.5 - 12**-0.5, 0.5 + 12**-0.5)  # on [0, 1]; exact for cubics
 
@@ -23,19 +21,6 @@ class Cells(NamedTuple):
     point: Tensor
     mass: Tensor
     log_height: Tensor
-
-
-def constant(values: Any) -> Tensor:
-    return ops.convert_to_tensor(np.asarray(values, "float32"))
-
-
-def safe_log(x: Tensor) -> Tensor:
-    return ops.log(ops.maximum(x, TINY))
-
-
-def weighted_sum(weights: Tensor, values: Tensor, axis: Any) -> Tensor:
-    """On a CPU, XLA sums bare products several times more slowly than it does these."""
-    return ops.sum(ops.where(weights == 0, 0.0, weights * values), axis=axis)
 
 
 def log_odds_grid(size: int) -> np.ndarray:
@@ -123,19 +108,6 @@ class Univariate(ABC):
 def mass_between(start: tuple[Tensor, Tensor], end: tuple[Tensor, Tensor]) -> Tensor:
     """The probability between two points, given their `tails`, from the tail that cancels less."""
     return ops.maximum(ops.where(start[0] < 0.5, end[0] - start[0], start[1] - end[1]), 0.0)
-
-
-def take(table: Tensor, index: Tensor) -> Tensor:
-    """Looks up along the last axis, broadcasting the others."""
-    index = index[(None,) * (len(table.shape) - len(index.shape))]
-    return ops.take_along_axis(table, index, axis=-1)
-
-
-def insert(knots: Tensor, value: Tensor) -> Tensor:
-    """Puts one `value` in its place among sorted `knots`, without sorting."""
-    inner = ops.minimum(ops.maximum(value, knots[..., :-1]), knots[..., 1:])
-    first, last = ops.minimum(value, knots[..., :1]), ops.maximum(value, knots[..., -1:])
-    return ops.concatenate([first, inner, last], axis=-1)
 
 
 def _gauss_points(low: Tensor, high: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from keras import ops
 
-from ddn_keras.distributions.univariate import Tensor
+from ddn_keras.distributions.tensors import Tensor
 
 POWERS = (0.6, 0.35, 0.2)  # never 0: under a logarithm, logistic tails can make the mean infinite
 MIN_GAIN = 0.15  # nats a row that a warp must add to the marginal likelihood

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from ddn_keras.distributions.univariate import Tensor
+from ddn_keras.distributions.tensors import Tensor
 from ddn_keras.layers.arguments import Shape, fan_in_uniform, positive_int
 
 

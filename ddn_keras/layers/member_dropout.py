@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from ddn_keras.distributions.univariate import Tensor
+from ddn_keras.distributions.tensors import Tensor
 from ddn_keras.layers.arguments import Shape
 
 
@@ -31,10 +31,7 @@ class MemberDropout(keras.Layer):
             return inputs
         shapes = [(ops.shape(inputs)[1], 1), (inputs.shape[2],)]
         rows, units = (keras.random.uniform(shape, 1, 32, "float32", self.seed_generator) for shape in shapes)
-        draws, rates = (
-            rows * units - ops.floor(rows * units),
-            np.reshape(self.rates, (-1, 1, 1)).astype("float32"),
-        )
+        draws, rates = (rows * units - ops.floor(rows * units), np.reshape(self.rates, (-1, 1, 1)).astype("float32"))
         return inputs * ops.cast(ops.where(draws >= rates, 1 / (1 - rates), 0.0), inputs.dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from ddn_keras.distributions.univariate import Tensor, safe_log, weighted_sum
+from ddn_keras.distributions.tensors import Tensor, safe_log, weighted_sum
 from ddn_keras.layers.arguments import Shape, positive_int
 
 

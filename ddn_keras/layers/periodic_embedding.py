@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from ddn_keras.distributions.univariate import Tensor
+from ddn_keras.distributions.tensors import Tensor
 from ddn_keras.layers.arguments import Shape, fan_in_uniform, positive_int
 
 SOFT_LIMIT = 8.0  # in standard deviations: a wild value saturates here, rather than swamping the network

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from ddn_keras.distributions.univariate import Tensor
+from ddn_keras.distributions.tensors import Tensor
 from ddn_keras.layers.arguments import Shape, fan_in_uniform, member_axis, positive_int
 
 

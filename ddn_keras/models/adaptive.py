@@ -14,7 +14,8 @@ from ddn_keras.distributions.logistic import Logistic, TruncatedLogistic
 from ddn_keras.distributions.mixture import mix
 from ddn_keras.distributions.observed import Interval, Link, Observed
 from ddn_keras.distributions.support import Support
-from ddn_keras.distributions.univariate import Tensor, Univariate, constant
+from ddn_keras.distributions.tensors import Tensor, constant
+from ddn_keras.distributions.univariate import Univariate
 from ddn_keras.layers import (
     MemberDense,
     MemberDropout,
@@ -94,12 +95,7 @@ class AdaptiveDDN(DensityModel):
             if np.shape(value) not in ((), (members,)):
                 raise ValueError(f"`{name}` must be one value, or one for each of the {members} members.")
             options[name] = np.broadcast_to(value, members).tolist()
-        options |= {
-            "hidden_units": hidden_units,
-            "depth": depth,
-            "latent_dim": latent_dim,
-            "filters": list(filters),
-        }
+        options |= {"hidden_units": hidden_units, "depth": depth, "latent_dim": latent_dim, "filters": list(filters)}
         options |= {"num_bins": num_bins, "num_scales": num_scales, "censored": censored}
         options["supports"] = [asdict(support) for support in supports]
         super().__init__(num_features, num_targets, options, **kwargs)

@@ -13,7 +13,7 @@ from keras import ops, tree
 
 from ddn_keras.distributions import Distribution
 from ddn_keras.distributions.support import LARGEST, Scaling, Support
-from ddn_keras.distributions.univariate import Tensor
+from ddn_keras.distributions.tensors import Tensor
 from ddn_keras.layers import Standardize
 from ddn_keras.layers.arguments import positive_int
 from ddn_keras.models import files, replicas, streams
@@ -132,12 +132,7 @@ class DensityModel(keras.Model):
         super().compile(optimizer or self.default_optimizer(None), None, *args, **kwargs)
 
     def compute_loss(
-        self,
-        x: Any = None,
-        y: Any = None,
-        y_pred: Any = None,
-        sample_weight: Any = None,
-        training: bool = True,
+        self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
     ) -> Tensor:
         """The weighted mean over rows of the loss and the KL term. Weights may also be `(rows, members)`."""
         if not isinstance(y, Targets):  # a training loop of the user's own

@@ -10,13 +10,8 @@ from keras import layers, ops
 from ddn_keras.distributions.histogram import Histogram, bin_index
 from ddn_keras.distributions.joint import Histogram2D
 from ddn_keras.distributions.plateau import Plateau
-from ddn_keras.distributions.univariate import Tensor
-from ddn_keras.layers import (
-    MultiscaleSoftmaxHead,
-    UpsampleConvBlock1D,
-    UpsampleConvBlock2D,
-    VariationalBottleneck,
-)
+from ddn_keras.distributions.tensors import Tensor
+from ddn_keras.layers import MultiscaleSoftmaxHead, UpsampleConvBlock1D, UpsampleConvBlock2D, VariationalBottleneck
 from ddn_keras.layers.arguments import positive_int
 from ddn_keras.models.density_model import DensityModel, RowLosses
 from ddn_keras.models.inputs import Targets

@@ -6,7 +6,7 @@ JAX needs none of this: there, one program sees the whole batch.
 import keras
 from keras import ops
 
-from ddn_keras.distributions.univariate import TINY, Tensor
+from ddn_keras.distributions.tensors import TINY, Tensor
 
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:

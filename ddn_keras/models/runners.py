@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops, tree
 
 from ddn_keras.distributions.runner import Runner, snapshot
-from ddn_keras.distributions.univariate import Tensor
+from ddn_keras.distributions.tensors import Tensor
 
 if TYPE_CHECKING:
     from ddn_keras.models.density_model import DensityModel

@@ -10,7 +10,7 @@ from keras import ops
 
 from ddn_keras.distributions.observed import Link
 from ddn_keras.distributions.support import Scaling, Support
-from ddn_keras.distributions.univariate import Tensor
+from ddn_keras.distributions.tensors import Tensor
 from ddn_keras.distributions.warp import POWERS, Warp, fit_warp
 from ddn_keras.models.inputs import Targets
 from ddn_keras.models.summary import Summary, recording_step, typical_values

@@ -145,12 +145,7 @@ def _read_numbers(name: str, column: pd.Series) -> np.ndarray:
     if not pd.api.types.is_numeric_dtype(column):
         cells = column.astype(object).replace(r"^\s*$", None, regex=True)
         column = pd.to_numeric(cells, errors="coerce")
-        _refuse_strays(
-            name,
-            cells,
-            column,
-            "a number. Correct it, or if the column holds labels, make it categorical",
-        )
+        _refuse_strays(name, cells, column, "a number. Correct it, or if the column holds labels, make it categorical")
     return column.to_numpy(float, na_value=np.nan)
 
 

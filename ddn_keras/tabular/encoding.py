@@ -52,8 +52,7 @@ class Encoding:
 
         lookups = {
             column.name: tf.lookup.StaticHashTable(
-                tf.lookup.KeyValueTensorInitializer(column.levels, tf.range(len(column.levels))),
-                len(column.levels),
+                tf.lookup.KeyValueTensorInitializer(column.levels, tf.range(len(column.levels))), len(column.levels)
             )
             for column in self.columns
             if isinstance(column, Category) and column.levels

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from ddn_keras.distributions.univariate import Tensor
+from ddn_keras.distributions.tensors import Tensor
 
 BETA_1, BETA_2 = 0.9, 0.95
 AVERAGING = 0.98

@@ -33,6 +33,11 @@ class Recipe:
     def per_member(self, setting: str) -> list[Any]:
         return [getattr(kind, setting) for kind in self.kinds for _ in range(self.folds)]
 
+    def for_fine_tuning(self, members: int) -> "Recipe":
+        """The members go on as one kind, gently, for half the steps, each with a fold of its own."""
+        steps = self.steps // (2 * STEPS_PER_CALL) * STEPS_PER_CALL
+        return replace(self, kinds=(Kind(0.0, 2e-3),), folds=members, steps=steps)
+
 
 LARGE_TABLE = 7_000  # rows
 WIDE = 20  # features
@@ -69,9 +74,3 @@ def choose_recipe(quality: str, num_rows: int) -> Recipe:
     recipes, made_for = (SMALL_RECIPES, 1_000) if num_rows < LARGE_TABLE else (LARGE_RECIPES, 50_000)
     steps = recipes[quality].steps * np.sqrt(max(num_rows / made_for, 1))
     return replace(recipes[quality], steps=round(steps / STEPS_PER_CALL) * STEPS_PER_CALL)
-
-
-def fine_tuning_recipe(quality: str, num_rows: int, members: int) -> Recipe:
-    """The members go on as one kind, gently, each with a fold of its own."""
-    recipe = choose_recipe(quality, num_rows)
-    return replace(recipe, kinds=(Kind(0.0, 2e-3),), folds=members, steps=recipe.steps // 100 * 50)

@@ -18,11 +18,11 @@ from ddn_keras.models import AdaptiveDDN, inputs
 from ddn_keras.models.export import export_model
 from ddn_keras.models.summary import check_varies, representative
 from ddn_keras.tabular import folds
-from ddn_keras.tabular.arguments import check_some_weight, has_names, read_labels, to_frame
+from ddn_keras.tabular.arguments import Names, check_some_weight, has_names, read_labels, to_frame
 from ddn_keras.tabular.conformal import Calibration
 from ddn_keras.tabular.encoding import Encoding
 from ddn_keras.tabular.ensemble import fit_ensemble, new_ensemble
-from ddn_keras.tabular.recipes import choose_recipe, fine_tuning_recipe
+from ddn_keras.tabular.recipes import choose_recipe
 from ddn_keras.tabular.samples import Sample, divide, read_sample
 from ddn_keras.tabular.spill import Spill
 from ddn_keras.tabular.targets import infer_supports
@@ -30,7 +30,7 @@ from ddn_keras.tabular.targets import infer_supports
 # For the `expected_failed_checks` of scikit-learn's `check_estimator`.
 EXPECTED_FAILED_CHECKS = {
     "check_sample_weight_equivalence_on_dense_data": "Batches and folds are random, so a weight of 2 and a "
-    "repeated row agree in distribution only.",
+    "repeated row agree in distribution only."
 }
 
 
@@ -97,44 +97,40 @@ class DDNRegressor(RegressorMixin, BaseEstimator):
                 whole, as the encoding and the validation rows come from it alone.
             backup_dir: a folder in which progress is kept, so that the same call resumes a fit that was killed.
         """
-        tuning = self.warm_start and hasattr(self, "model_")
-        frame = self._frame(X) if tuning else to_frame(X)
-        names = self.model_.target_names if tuning else inputs.column_names(y)
-        count = self.model_.num_targets if tuning else None
-        given = read_labels(len(frame), names, count, y, sample_weight, y_upper, groups)
+        old = self.model_ if self.warm_start and hasattr(self, "model_") else None
+        names: Names
+        if old:
+            frame, names, named = self._frame(X), old.target_names, hasattr(self, "feature_names_in_")
+        else:
+            frame, names, named = to_frame(X), inputs.column_names(y), has_names(X)
+        given = read_labels(len(frame), names, old.num_targets if old else None, y, sample_weight, y_upper, groups)
         check_some_weight(given.weights)
         frame, labels = frame[given.weights > 0], given.weighted()
         values = representative(labels.low, labels.high)
         check_varies(values, names)
-        supports = (
-            self.model_.supports if tuning else infer_supports(labels.low, labels.high, self.resolution, self.bounds)
-        )
+        supports = old.supports if old else infer_supports(labels.low, labels.high, self.resolution, self.bounds)
         given.check_bounds([support.limits for support in supports], names)
 
         seed = 0 if backup_dir and self.random_state is None else self.random_state  # to resume, it must repeat
         rng = np.random.default_rng(check_random_state(seed).randint(2**31))
         parts = folds.Parts(len(frame), labels.groups, rng)
-        if tuning:
+        if old:
             encoding, x = self.encoding_, self.encoding_.transform(frame)
         else:
             encoding, x = Encoding.fit(frame, values, parts.of_rows)
-        data = Sample(x, labels.low, labels.high, labels.weights)
         encode = partial(read_sample, encoding, names, supports)
+        own_validation = None if validation_data is None else encode(*validation_data)[0]
         blocks = (encode(**block) for block in more_rows)
         spill = Spill(((*sample, parts.of_groups(groups, len(sample.x))) for sample, groups in blocks), rng)
-        size = len(x) + len(spill)
-        recipe = (
-            fine_tuning_recipe(self.quality, size, self.model_.members) if tuning else choose_recipe(self.quality, size)
-        )
-        own_validation = None if validation_data is None else encode(*validation_data)[0]
-        windows, training, validation = divide(data, spill, own_validation, parts, recipe.folds, rng)
 
-        model = (
-            self.model_.select(range(self.model_.members)) if tuning else new_ensemble(recipe, training, supports, rng)
-        )
+        recipe = choose_recipe(self.quality, len(x) + len(spill))
+        recipe = recipe.for_fine_tuning(old.members) if old else recipe
+        data = Sample(x, labels.low, labels.high, labels.weights)
+        windows, training, validation = divide(data, spill, own_validation, parts, recipe.folds, rng)
+        model = old.select(range(old.members)) if old else new_ensemble(recipe, training, supports, rng)
         model, self.history_ = fit_ensemble(model, recipe, windows, validation, rng, self.verbose, backup_dir)
         model.target_names = tuple(names) if names else None
-        self._adopt(model, encoding, hasattr(self, "feature_names_in_") if tuning else has_names(X), None)
+        self._adopt(model, encoding, named, None)
         return self
 
     def transform_features(self, X: Any) -> np.ndarray:

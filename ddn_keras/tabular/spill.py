@@ -18,7 +18,8 @@ class Spill:
     """
 
     def __init__(self, blocks: Iterable[tuple[np.ndarray, ...]], rng: np.random.Generator) -> None:
-        self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115 (closed with this object)
+        self._file = tempfile.SpooledTemporaryFile(WINDOW_BYTES)  # noqa: SIM115 (closed with this object)
+        self._lock = threading.Lock()
         weakref.finalize(self, self._file.close)
         self._record = np.dtype([])
         self._sizes: list[int] = []

@@ -11,7 +11,7 @@ import numpy as np
 from keras import ops, tree
 
 from ddn_keras.distributions.runner import Runner, snapshot
-from ddn_keras.distributions.univariate import Tensor, constant
+from ddn_keras.distributions.tensors import Tensor, constant
 from ddn_keras.models import AdaptiveDDN
 from ddn_keras.models.inputs import Scaled, Targets
 from ddn_keras.tabular.optimizer import MemberAdam
