@@ -30,8 +30,9 @@ def digits(value: Any) -> Any:
 
 
 def report_races(results: pd.DataFrame) -> None:
-    results.insert(5, "times faster", results["peer's seconds"] / results.seconds)
-    publish(PAGE, "races", results.set_index("table").map(digits))
+    means = results.drop(columns="split").groupby(["table", "work", "peer"], sort=False).mean()
+    means.insert(2, "times as fast", means["peer's seconds"] / means.seconds)
+    publish(PAGE, "races", means.reset_index(["work", "peer"]).map(digits))
 
 
 def report_interfaces(results: pd.DataFrame) -> None:
@@ -54,7 +55,11 @@ def main() -> None:
     args = parser.parse_args()
     args.files.mkdir(parents=True, exist_ok=True)
     parts = {
-        "races": ([{"table": table} for table in races.SPLITS], alone(races.measure, folder=args.files), report_races),
+        "races": (
+            [{"table": table, "split": i} for table, count in races.SPLITS.items() for i in range(count)],
+            alone(races.measure, folder=args.files),
+            report_races,
+        ),
         "interfaces": (
             [{"table": table, "interface": name} for table in SHAPES for name in interfaces.INTERFACES],
             alone(interfaces.measure, folder=args.files, budget=args.budget),

@@ -15,24 +15,19 @@ from benchmarks.uci import split_table
 SPLITS = {"concrete": 3, "energy": 3, "fish": 3, "protein": 1}
 
 
-def measure(table: str, folder: Path) -> list[Row]:
-    splits = [split_table(table, split) for split in range(SPLITS[table])]
+def measure(table: str, split: int, folder: Path) -> list[Row]:
+    x, y, *test = split_table(table, split)
 
-    def fit(model: Estimator | NGBoost, count: int | None = None) -> tuple[float, float]:
-        """Mean seconds and test NLL."""
-        runs = [
-            (seconds(lambda x=x, y=y, seed=seed: model.fit(x, y, seed)), model.scores(*test)["nll"])
-            for seed, (x, y, *test) in enumerate(splits[:count])
-        ]
-        return tuple(np.mean(runs, axis=0))
+    def fit(model: Estimator | NGBoost) -> tuple[float, float]:
+        return seconds(lambda: model.fit(x, y, split)), model.scores(*test)["nll"]
 
     standard, ngboost = Estimator(), NGBoost()
-    fits = {"standard fit, compiling": fit(standard, 1), "fast fit, compiling": fit(Estimator("fast"), 1)}
+    fits = {"standard fit, compiling": fit(standard), "fast fit, compiling": fit(Estimator("fast"))}
     fits["fast fit, warm"] = fit(Estimator("fast"))
     peer_seconds, peer_nll = fit(ngboost)
     results = [(work, "NGBoost", own, peer_seconds, nll, peer_nll) for work, (own, nll) in fits.items()]
     if table in ("concrete", "protein"):
-        results += [(*result, np.nan, np.nan) for result in predictions(standard, ngboost, *splits[0], folder)]
+        results += [(*result, np.nan, np.nan) for result in predictions(standard, ngboost, x, y, *test, folder)]
     return [
         dict(zip(["work", "peer", "seconds", "peer's seconds", "NLL", "peer's NLL"], r, strict=True)) for r in results
     ]

@@ -31,33 +31,37 @@ class Histogram(Univariate):
         log_mass = self.bins.log_mass(bin_index(self.base, y, self.num_bins))
         return self.base.log_prob(y) + log_mass + float(np.log(self.num_bins))
 
-    def pdf(self, y: Tensor) -> Tensor:
-        return self.base.pdf(y) * self.bins.mass(bin_index(self.base, y, self.num_bins)) * self.num_bins
-
     def tails(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        index = bin_index(self.base, y, self.num_bins)
         below, above = self.base.tails(y)
-        left = ops.cast(index, "float32")
-        share_below = ops.clip(below * self.num_bins - left, 0.0, 1.0)
-        share_above = ops.clip(above * self.num_bins - (self.num_bins - 1 - left), 0.0, 1.0)
+        return self._reweight(below, False)[0], self._reweight(above, True)[0]
+
+    def tail_and_pdf(self, y: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
+        tail, pdf = self.base.tail_and_pdf(y, upper)
+        tail, height = self._reweight(tail, upper)
+        return tail, pdf * height
+
+    def _reweight(self, base_tail: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
+        """The mass of a tail of the base, and the relative height of the bin in which it ends."""
+        position = base_tail * self.num_bins
+        count = ops.clip(ops.cast(position, "int32"), 0, self.num_bins - 1)
+        index = self._index(count, upper)
         mass = self.bins.mass(index)
-        return (
-            ops.minimum(self.bins.beyond(index, False) + mass * share_below, 1.0),
-            ops.minimum(self.bins.beyond(index, True) + mass * share_above, 1.0),
-        )
+        tail = self.bins.beyond(index, upper) + mass * (position - ops.cast(count, "float32"))
+        return ops.minimum(tail, 1.0), mass * self.num_bins
+
+    def _index(self, count: Tensor, upper: Tensor) -> Tensor:
+        """Of the bin that has `count` others between it and the lower end, or the `upper`."""
+        return ops.where(upper, self.num_bins - 1 - count, count)
 
     def invert(self, log_odds: Tensor) -> Tensor:
         # Count bins and mass from the nearer end, where the sums are small and so accurate.
         upper, level = log_odds > 0, ops.sigmoid(-ops.abs(log_odds))
-
-        def index(count: Tensor) -> Tensor:
-            return ops.where(upper, self.num_bins - 1 - count, count)
-
         count = ops.zeros_like(level, "int32")
         for bit in reversed(range((self.num_bins - 1).bit_length())):  # a binary search
             trial = ops.minimum(count + 2**bit, self.num_bins - 1)
-            count = ops.where(self.bins.beyond(index(trial), upper) < level, trial, count)
-        share = (level - self.bins.beyond(index(count), upper)) / ops.maximum(self.bins.mass(index(count)), TINY)
+            count = ops.where(self.bins.beyond(self._index(trial, upper), upper) < level, trial, count)
+        index = self._index(count, upper)
+        share = (level - self.bins.beyond(index, upper)) / ops.maximum(self.bins.mass(index), TINY)
         count, share = ops.cast(count, "float32"), ops.clip(share, 0.0, 1.0)
         near = safe_log(count + share) - ops.log(ops.maximum(self.num_bins - count - share, 1e-7))
         return self.base.invert(ops.where(upper, -near, near))

@@ -22,9 +22,9 @@ class Logistic(Univariate):
         z = self.standardize(y)
         return ops.log_sigmoid(z) + ops.log_sigmoid(-z) - self.log_scale
 
-    def pdf(self, y: Tensor) -> Tensor:
-        below, above = self.tails(y)
-        return below * above * ops.exp(-self.log_scale)
+    def tail_and_pdf(self, y: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
+        tail = ops.sigmoid(self.standardize(y) * ops.where(upper, -1.0, 1.0))
+        return tail, tail * (1 - tail) * ops.exp(-self.log_scale)
 
     def tails(self, y: Tensor) -> tuple[Tensor, Tensor]:
         z = self.standardize(y)

@@ -35,15 +35,15 @@ class Mixture(Univariate):
 
     def invert(self, log_odds: Tensor) -> Tensor:
         """Newton's method on the log-odds, which are nearly linear, inside a shrinking bracket."""
-        quantiles = self.components.invert(log_odds)
+        quantiles, upper = self.components.invert(log_odds), log_odds > 0
         low, high = ops.min(quantiles, axis=0), ops.max(quantiles, axis=0)
 
         def refine(iteration: Tensor, y: Tensor, low: Tensor, high: Tensor, done: Tensor) -> tuple[Tensor, ...]:
-            below, above = self.tails(y)
-            miss = safe_log(below) - safe_log(above) - log_odds
-            density = weighted_sum(self.weights, self.components.pdf(y), axis=0)
+            near, density = (weighted_sum(self.weights, each, 0) for each in self.components.tail_and_pdf(y, upper))
+            odds = safe_log(near / ops.maximum(1 - near, 1e-7))
+            miss = ops.where(upper, -odds, odds) - log_odds
             low, high = ops.where(miss < 0, y, low), ops.where(miss < 0, high, y)
-            newton = y - miss * below * above / ops.maximum(density, TINY)
+            newton = y - miss * near * (1 - near) / ops.maximum(density, TINY)
             # Newton's method can cycle on a histogram's kinks, so later steps alternate with bisection.
             trusted = (newton > low) & (newton < high) & ((iteration < 6) | (iteration % 2 == 1))
             step = ops.where(trusted, newton, (low + high) / 2)

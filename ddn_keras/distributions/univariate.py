@@ -45,8 +45,10 @@ class Univariate(ABC):
     def invert(self, log_odds: Tensor) -> Tensor:
         """The quantile function."""
 
-    def pdf(self, y: Tensor) -> Tensor:
-        return ops.exp(self.log_prob(y))
+    def tail_and_pdf(self, y: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
+        """One of the `tails` at each point, and the density: what a step of Newton's method needs."""
+        below, above = self.tails(y)
+        return ops.where(upper, above, below), ops.exp(self.log_prob(y))
 
     def log_mass(self, low: Tensor, high: Tensor, width: Tensor) -> Tensor:
         """`log P(low < Y <= high)`. `width` is `high - low` as it was before any rounding."""
