@@ -141,6 +141,17 @@ def test_weights_have_no_units_and_zero_removes_a_row(plain):
 
 
 @plain_group
+def test_features_that_only_tell_groups_apart_are_ignored():
+    def table(seed):
+        rng, groups = np.random.default_rng(seed), np.repeat(np.arange(60), 10)
+        return rng.normal(size=(60, 2))[groups], rng.uniform(size=60)[groups] + 0.02 * rng.normal(size=600), groups
+
+    x, y, groups = table(0)
+    means = fast().fit(x, y, groups=groups).predict(table(1)[0])
+    assert means.std() < 0.2 * y.std()
+
+
+@plain_group
 def test_own_validation_rows_and_fine_tuning(plain):
     x, y = plain_table(1000, 1)
     model = fast().fit(*plain_table(), validation_data=plain_table(100, 2))

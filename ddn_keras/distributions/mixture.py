@@ -61,10 +61,12 @@ class Mixture(Univariate):
     def knots(self) -> Tensor:
         # The components take turns along one grid of levels, so together they resolve every mode.
         count = self.log_weights.shape[0]
-        each = max(512 // count, 4)
+        each = max(512 // count, 2)
         inner = log_odds_grid(count * each).reshape(each, count).T
         levels = np.concatenate([inner, np.tile([[inner.min(), inner.max()]], (count, 1))], axis=1)
-        return ops.sort(_pool(self.components.invert(constant(levels[:, None]))), axis=-1)
+        own = self.components.invert(constant(levels[:, None]))
+        first, last = (end(own, axis=(0, 2))[:, None] for end in (ops.min, ops.max))
+        return ops.concatenate([first, ops.sort(_pool(own[..., :each]), axis=-1), last], axis=-1)
 
     def expect(self, f: Callable[[Tensor], Tensor]) -> Tensor:
         return weighted_sum(self.weights[..., 0], self.components.expect(f), axis=0)
