@@ -29,11 +29,11 @@ def new_ensemble(
     seed = int(rng.integers(2**31))
     model = AdaptiveDDN(num_features, y.shape[1], members=len(options["beta"]), supports=supports, seed=seed, **options)
     model.adapt_to(Summary(np.zeros(num_features), np.ones(num_features), y, data.weights))  # already encoded
-    visible = np.ones((len(recipe.kinds), recipe.folds, num_features), "float32")
-    if any(screened := [num_features >= kind.screened_from for kind in recipe.kinds]):
-        visible[screened] = [folds.screen(data.x, y, np.flatnonzero(rows), rng) for rows in trains_on.T]
-    visible[[kind.blind for kind in recipe.kinds]] = 0
-    model.get_layer("embedding").visible.assign(visible.reshape(-1, num_features))
+    screened = [num_features >= kind.screened_from for kind in recipe.kinds]
+    if any(screened):
+        useful = [folds.screen(data.x, y, np.flatnonzero(rows), rng) for rows in trains_on.T]
+        visible = [mask | (not is_screened) for is_screened in screened for mask in useful]
+        model.get_layer("embedding").visible.assign(np.array(visible, "float32"))
     return model
 
 

@@ -20,7 +20,6 @@ class Kind:
     beta: float = 0.02
     moving_grid: bool = True
     screened_from: float = np.inf  # among this many features or more, it sees only those that trees found useful
-    blind: bool = False  # it sees no features at all
 
 
 @dataclass(frozen=True)
@@ -54,8 +53,6 @@ SHARP = Kind(4.0, 5e-3, dropout=0.1)
 SMOOTH = Kind(0.3, 8e-3, dropout=0.03, weight_decay=0.1, screened_from=WIDE)
 SMOOTH_FIXED = Kind(0.3, 8e-3, dropout=0.05, weight_decay=0.1, beta=0.002, moving_grid=False, screened_from=WIDE)
 SHARP_FIXED = Kind(3.0, 5e-3, dropout=0.15, beta=0.002, moving_grid=False)
-# For rows in groups. Features that give away the group can overfit the other kinds before they learn the target's shape.
-BLIND = Kind(0.0, 1e-2, moving_grid=False, blind=True)
 
 LARGE_NETWORK = {"hidden_units": 128, "depth": 3}
 SMALL_RECIPES = {
@@ -70,11 +67,10 @@ LARGE_RECIPES = {
 }
 
 
-def choose_recipe(quality: str, num_rows: int, grouped: bool = False) -> Recipe:
+def choose_recipe(quality: str, num_rows: int) -> Recipe:
     """Past the size that a recipe was made for, its steps grow as the square root of the rows."""
     if quality not in SMALL_RECIPES:
         raise ValueError(f"`quality` must be one of {list(SMALL_RECIPES)}. Received: quality={quality!r}.")
     recipes, made_for = (SMALL_RECIPES, 1_000) if num_rows < LARGE_TABLE else (LARGE_RECIPES, 50_000)
     steps = recipes[quality].steps * np.sqrt(max(num_rows / made_for, 1))
-    kinds = recipes[quality].kinds + (BLIND,) * grouped
-    return replace(recipes[quality], kinds=kinds, steps=round(steps / STEPS_PER_CALL) * STEPS_PER_CALL)
+    return replace(recipes[quality], steps=round(steps / STEPS_PER_CALL) * STEPS_PER_CALL)

@@ -123,7 +123,7 @@ class DDNRegressor(RegressorMixin, BaseEstimator):
         blocks = (encode(**block) for block in more_rows)
         spill = Spill(((*sample, parts.of_groups(groups, len(sample.x))) for sample, groups in blocks), rng)
 
-        recipe = choose_recipe(self.quality, len(x) + len(spill), grouped=groups is not None)
+        recipe = choose_recipe(self.quality, len(x) + len(spill))
         recipe = recipe.for_fine_tuning(old.members) if old else recipe
         data = Sample(x, labels.low, labels.high, labels.weights)
         windows, training, validation = divide(data, spill, own_validation, parts, recipe.folds, rng)
