@@ -99,7 +99,7 @@ def joint_map(dist: Distribution, y: ArrayLike | None = None, coverage: float = 
 def pit_histogram(dist: Distribution, y: ArrayLike, bins: int = 10, ax: Axes = None) -> Axes:
     """Flat if calibrated. A U means overconfident, a hump underconfident, and a slope biased."""
     ax = _axes(ax)
-    ax.hist(metrics.pit(dist, y), bins, (0, 1), density=True, edgecolor="white")
+    ax.hist(metrics.pit(dist, y), bins, range=(0, 1), density=True, edgecolor="white")
     band = np.array(stats.binom.interval(0.95, len(dist), 1 / bins)) * bins / len(dist)
     ax.axhspan(*band, color="0.4", alpha=0.2, lw=0, label="95% of a calibrated model's bars")
     ax.legend(fontsize="small", loc="lower center")

@@ -250,7 +250,7 @@ class DensityModel(keras.Model):
             raise ValueError(f"The file's name must end in .keras; `export` writes a SavedModel. Received: {filepath}.")
         if not overwrite and Path(filepath).exists():
             raise FileExistsError(f"{filepath} exists, and `overwrite` is False.")
-        with files.replacing(filepath) as draft:
+        with files.replacing(filepath) as draft, replicas.alone():
             super().save(draft)
 
     def export(self, filepath: str | Path) -> None:
