@@ -104,7 +104,7 @@ def test_a_newer_format_is_refused(model, tmp_path):
     model.save(tmp_path / "old.keras")
     with zipfile.ZipFile(tmp_path / "old.keras") as old, zipfile.ZipFile(tmp_path / "new.keras", "w") as new:
         for name in old.namelist():
-            new.writestr(name, old.read(name).replace(b'"format_version": 1', b'"format_version": 99'))
+            new.writestr(name, old.read(name).replace(b'"format_version": ', b'"format_version": 99'))
     with pytest.raises(ValueError, match="^This model was saved in format 99"):
         load(tmp_path / "new.keras")
 

@@ -93,5 +93,5 @@ def test_no_group_is_split_and_no_held_out_row_is_trained_on():
 
 def test_screening_keeps_what_matters_in_a_wide_table():
     x = RNG.normal(size=(500, 100))
-    useful = folds.screen(x, (x[:, 0] + x[:, 1] + 0.3 * NORMAL[:500])[:, None], np.arange(500), RNG)
+    useful = folds.screen(x, (x[:, 0] + x[:, 1] + 0.3 * NORMAL[:500])[:, None], np.arange(500), RNG) > 0
     assert useful[:2].all() and useful.sum() < 10

@@ -45,7 +45,7 @@ class Mixture(Univariate):
             low, high = ops.where(miss < 0, y, low), ops.where(miss < 0, high, y)
             newton = y - miss * near * (1 - near) / ops.maximum(density, TINY)
             # Newton's method can cycle on a histogram's kinks, so later steps alternate with bisection.
-            trusted = (newton > low) & (newton < high) & ((iteration < 6) | (iteration % 2 == 1))
+            trusted = (newton > low) & (newton < high) & ((iteration < 10) | (iteration % 2 == 1))
             step = ops.where(trusted, newton, (low + high) / 2)
             done = done | (ops.abs(miss) < TOLERANCE) | (ops.abs(newton - y) <= 1.2e-7 * ops.abs(y)) | (step == y)
             return iteration + 1, ops.where(done, y, step), low, high, done

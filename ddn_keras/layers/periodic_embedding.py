@@ -25,8 +25,11 @@ class PeriodicEmbedding(keras.Layer):
         num_waves: waves for each feature.
         units: combinations for each feature.
         noise: the standard deviation of noise added to the features in training, or one for each member.
+        num_chosen: how many features each member embeds, if not all. The output is then their
+            `num_chosen * (1 + units)` columns, followed by all the plain features.
 
     `layer.visible`, `(members, features)`, is a variable of ones; a zero hides a feature from a member.
+    `layer.chosen`, `(members, num_chosen)`, holds the positions of the embedded features: at first, the first ones.
     """
 
     def __init__(
@@ -35,6 +38,7 @@ class PeriodicEmbedding(keras.Layer):
         num_waves: int = 16,
         units: int = 4,
         noise: float | Sequence[float] = 0.0,
+        num_chosen: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -43,17 +47,22 @@ class PeriodicEmbedding(keras.Layer):
         self.num_waves = positive_int("num_waves", num_waves)
         self.units = positive_int("units", units)
         self.noise = tuple(np.broadcast_to(noise, self.members).astype(float).tolist())
+        self.num_chosen = None if num_chosen is None else positive_int("num_chosen", num_chosen)
         self.seed_generator = keras.random.SeedGenerator()
         self.input_spec = keras.InputSpec(ndim=2)
 
     def build(self, input_shape: Shape) -> None:
-        shape = (self.members, input_shape[-1], self.num_waves, 1)
+        count = positive_int("num_chosen", self.num_chosen or input_shape[-1], input_shape[-1])
+        shape = (self.members, count, self.num_waves, 1)
         self.frequencies = self.add_weight(shape, keras.initializers.RandomNormal(stddev=1.0), name="frequencies")
         self.frequencies.assign(np.array(self.frequencies) * np.reshape(self.frequency_scales, (-1, 1, 1, 1)))
         self.phases = self.add_weight(shape, keras.initializers.RandomUniform(0, 1), name="phases")
-        shape = (self.members, input_shape[-1], self.units, self.num_waves)
+        shape = (self.members, count, self.units, self.num_waves)
         self.kernel = self.add_weight(shape, fan_in_uniform(self.num_waves, 0.7), name="kernel")
-        self.visible = self.add_weight(shape[:2], "ones", trainable=False, name="visible")
+        self.visible = self.add_weight((self.members, input_shape[-1]), "ones", trainable=False, name="visible")
+        if self.num_chosen:  # floats, as TensorFlow keeps int32 variables off a GPU
+            self.chosen = self.add_weight(shape[:2], "zeros", "float32", trainable=False, autocast=False, name="chosen")
+            self.chosen.assign(np.broadcast_to(np.arange(count, dtype="float32"), shape[:2]))
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         x = ops.clip(inputs / SOFT_LIMIT, -100, 100)
@@ -63,18 +72,28 @@ class PeriodicEmbedding(keras.Layer):
             x += sizes * keras.random.normal(ops.shape(x), dtype=x.dtype, seed=self.seed_generator)
         else:
             x = ops.repeat(x, self.members, axis=0)
+        visible = self.visible[:, :, None, None]
+        if not self.num_chosen:
+            return ops.swapaxes(self._embed(x, visible), 1, 2)
+        index = ops.cast(self.chosen, "int32") + inputs.shape[-1] * np.arange(self.members, dtype="int32")[:, None]
+        own = (ops.take(ops.reshape(each, (self.members * inputs.shape[-1], 1, -1)), index, 0) for each in (x, visible))
+        return ops.swapaxes(ops.concatenate([self._embed(*own), (x * visible)[:, :, 0]], axis=1), 1, 2)
+
+    def _embed(self, x: Tensor, visible: Tensor) -> Tensor:
+        """From `(members, features, 1, rows)` to `(members, features * (1 + units), rows)`."""
         lines = ops.concatenate([self.frequencies, self.phases], axis=-1)
         cycles = ops.matmul(lines, ops.concatenate([x, ops.ones_like(x)], axis=2))
         turn = cycles - ops.stop_gradient(ops.floor(cycles)) - 0.5
         waves = 8 * turn * (1 - 2 * ops.abs(turn))  # a sine drawn with parabolas: far cheaper under XLA
         active = ops.convert_to_tensor(np.reshape(self.frequency_scales, (-1, 1, 1, 1)) > 0, self.compute_dtype)
         embedded = ops.matmul(self.kernel * active, waves)
-        both = ops.concatenate([x, embedded], axis=2) * self.visible[:, :, None, None]
-        return ops.swapaxes(ops.reshape(both, (self.members, inputs.shape[-1] * (1 + self.units), -1)), 1, 2)
+        both = ops.concatenate([x, embedded], axis=2) * visible
+        return ops.reshape(both, (self.members, self.kernel.shape[1] * (1 + self.units), -1))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return (self.members, input_shape[0], input_shape[1] * (1 + self.units))
+        embedded, plain = (self.num_chosen, input_shape[1]) if self.num_chosen else (input_shape[1], 0)
+        return (self.members, input_shape[0], embedded * (1 + self.units) + plain)
 
     def get_config(self) -> dict[str, Any]:
         own = {"frequency_scales": self.frequency_scales, "num_waves": self.num_waves, "units": self.units}
-        return super().get_config() | own | {"noise": self.noise}
+        return super().get_config() | own | {"noise": self.noise, "num_chosen": self.num_chosen}

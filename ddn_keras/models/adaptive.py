@@ -47,6 +47,7 @@ class AdaptiveDDN(DensityModel):
     Args:
         hidden_units, depth: the width and number of the encoder's layers.
         frequency_scale: see `PeriodicEmbedding`; 0 leaves the plain features only.
+        periodic_features: how many features have periodic embeddings, if not all: see `num_chosen` there.
         input_noise: the standard deviation of noise added to the scaled features in training.
         dropout: the rate after each of the encoder's layers.
         latent_dim, filters, num_bins, num_scales, beta: as for `PaperDDN`.
@@ -83,6 +84,7 @@ class AdaptiveDDN(DensityModel):
         bounds: Any = None,
         censored: bool = False,
         supports: Sequence[Any] | None = None,
+        periodic_features: int | None = None,
         **kwargs: Any,
     ) -> None:
         positive_int("num_targets", num_targets, self.max_targets)
@@ -97,7 +99,7 @@ class AdaptiveDDN(DensityModel):
             options[name] = np.broadcast_to(value, members).tolist()
         options |= {"hidden_units": hidden_units, "depth": depth, "latent_dim": latent_dim, "filters": list(filters)}
         options |= {"num_bins": num_bins, "num_scales": num_scales, "censored": censored}
-        options["supports"] = [asdict(support) for support in supports]
+        options |= {"supports": [asdict(support) for support in supports], "periodic_features": periodic_features}
         super().__init__(num_features, num_targets, options, **kwargs)
 
         self.supports, self.censored, self.members = supports, censored, members
@@ -115,7 +117,8 @@ class AdaptiveDDN(DensityModel):
         members, width = o["members"], positive_int("hidden_units", o["hidden_units"])
         x = features
         if not encoded:
-            x = PeriodicEmbedding(o["frequency_scale"], noise=o["input_noise"], name="embedding")(x)
+            settings = {"noise": o["input_noise"], "num_chosen": o["periodic_features"]}
+            x = PeriodicEmbedding(o["frequency_scale"], **settings, name="embedding")(x)
         for i in range(1 if encoded else positive_int("depth", o["depth"])):
             x = MemberDense(width, members, "silu", name=f"hidden_{i}")(x)
             x = MemberDropout(o["dropout"])(x)
@@ -159,8 +162,10 @@ class AdaptiveDDN(DensityModel):
         return self.target_links.adapt(summary)
 
     def row_cost(self) -> int:
-        waves = 0 if self.encoder else 3 * int(np.prod(self.get_layer("embedding").phases.shape))
-        return max(super().row_cost(), waves)
+        if self.encoder:
+            return super().row_cost()
+        embedding = self.get_layer("embedding")
+        return max(super().row_cost(), *(3 * int(np.prod(w.shape)) for w in (embedding.phases, embedding.visible)))
 
     def member_weights(self) -> list[keras.Variable]:
         """The weights whose first axis is the members': all but the scaling."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import keras
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no `periodic_features`
 
 
 @contextmanager

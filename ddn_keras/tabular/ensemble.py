@@ -14,7 +14,7 @@ from ddn_keras.models.adaptive import MEMBER_OPTIONS
 from ddn_keras.models.inputs import Targets
 from ddn_keras.models.summary import Summary, representative
 from ddn_keras.tabular import folds, stacking
-from ddn_keras.tabular.recipes import Recipe
+from ddn_keras.tabular.recipes import PERIODIC_FEATURES, VERY_WIDE, Recipe
 from ddn_keras.tabular.samples import Folded
 from ddn_keras.tabular.training import Rows, train
 
@@ -26,14 +26,19 @@ def new_ensemble(
     data, trains_on = training
     options: dict[str, Any] = {name: recipe.per_member(name) for name in MEMBER_OPTIONS} | recipe.network
     num_features, y = data.x.shape[1], representative(data.low, data.high)
+    options["periodic_features"] = PERIODIC_FEATURES if num_features >= VERY_WIDE else None
     seed = int(rng.integers(2**31))
     model = AdaptiveDDN(num_features, y.shape[1], members=len(options["beta"]), supports=supports, seed=seed, **options)
     model.adapt_to(Summary(np.zeros(num_features), np.ones(num_features), y, data.weights))  # already encoded
     screened = [num_features >= kind.screened_from for kind in recipe.kinds]
-    if any(screened):
-        useful = [folds.screen(data.x, y, np.flatnonzero(rows), rng) for rows in trains_on.T]
-        visible = [mask | (not is_screened) for is_screened in screened for mask in useful]
-        model.get_layer("embedding").visible.assign(np.array(visible, "float32"))
+    embedding = model.get_layer("embedding")
+    if any(screened) or embedding.num_chosen:
+        gains = np.array([folds.screen(data.x, y, np.flatnonzero(rows), rng) for rows in trains_on.T])
+        visible = [(gains > 0) | (not is_screened) for is_screened in screened]
+        embedding.visible.assign(np.concatenate(visible).astype("float32"))
+        if embedding.num_chosen:
+            best = np.argsort(-gains, axis=1)[:, : embedding.num_chosen]
+            embedding.chosen.assign(np.tile(best, (len(recipe.kinds), 1)).astype("float32"))
     return model
 
 

@@ -49,7 +49,7 @@ class Parts:
 
 
 def screen(x: np.ndarray, y: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Which features a small forest finds more useful than shuffled copies of them."""
+    """How much more useful a small forest finds each feature than the best of some shuffled copies."""
     rows = rng.permutation(rows)[: max(SCREENING_ROWS, SCREENING_CELLS // x.shape[1])]
     x, ranks = x[rows], stats.rankdata(y[rows], axis=0) / len(rows) - 0.5
     decoys = rng.permuted(x[:, rng.integers(x.shape[1], size=min(x.shape[1], 100))], axis=0)
@@ -57,4 +57,4 @@ def screen(x: np.ndarray, y: np.ndarray, rows: np.ndarray, rng: np.random.Genera
     forest = ExtraTreesRegressor(32, min_samples_leaf=leaf, max_features=0.5, random_state=rng.integers(2**31))
     forest.fit(np.hstack([x, decoys]), np.hstack([ranks, np.abs(ranks)]))  # both location and spread
     real, shuffled = np.split(forest.feature_importances_, [x.shape[1]])
-    return real > shuffled.max()
+    return real - shuffled.max()

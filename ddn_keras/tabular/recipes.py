@@ -41,6 +41,8 @@ class Recipe:
 
 LARGE_TABLE = 7_000  # rows
 WIDE = 20  # features
+VERY_WIDE = 100
+PERIODIC_FEATURES = 32  # in a very wide table, only the features that trees rank highest get periodic embeddings
 
 # For small tables. At a beta of 0.02 the bins' shape hardly varies by row, so two kinds have far less.
 PRECISE = Kind(0.4, 1.5e-2, screened_from=WIDE)
