@@ -13,6 +13,7 @@ from benchmarks.speed.meter import metered
 from benchmarks.speed.tables import ddn, make_table, write_csv
 from benchmarks.trials import Row
 from ddn_keras import DDNRegressor, Distribution, build_ddn, load
+from ddn_keras.distributions.runner import CHUNK_ROWS
 from ddn_keras.models.inputs import Scaled
 from ddn_keras.models.runners import MAX_STORED_PARAMETERS
 
@@ -53,7 +54,8 @@ def measure(table: str, interface: str, folder: Path, budget: float) -> list[Row
         fixed_cost = 0.0
         for rows, next_rows in zip(sizes, [*sizes[1:], 0], strict=True):
             if work != "fit" and rows < SIZES[-1]:  # compiles, on as few rows as take the same path
-                prepare(*make_table(table, min(rows, MAX_STORED_PARAMETERS // row_size + 1)))()
+                enough = CHUNK_ROWS[-2] if rows <= CHUNK_ROWS[-1] else MAX_STORED_PARAMETERS // row_size
+                prepare(*make_table(table, min(rows, enough + 1)))()
             result = metered(prepare(*make_table(table, rows, seed=int(work != "fit"))))
             yield {"work": work, "rows": rows} | result
             fixed_cost = result["seconds"] if rows == 1 else fixed_cost

@@ -18,6 +18,7 @@ from ddn_keras.tabular import DDNRegressor
 from ddn_keras.tabular.shards import Shards
 
 MAX_HOLDOUT = 5_000  # rows
+MAX_JOINT_HOLDOUT = 500  # with several targets, whose regions are slow to calibrate
 
 
 def fit(
@@ -78,7 +79,8 @@ def _hold_out(rows: Arguments, share: float, seed: int) -> np.ndarray:
     everything = np.arange(len(rows["X"]))
     if not share:
         return np.zeros(len(everything), bool)
-    splitter = GroupShuffleSplit(1, test_size=min(share, MAX_HOLDOUT / len(everything)), random_state=seed)
+    most = MAX_HOLDOUT if rows["y"].shape[1] == 1 else MAX_JOINT_HOLDOUT
+    splitter = GroupShuffleSplit(1, test_size=min(share, most / len(everything)), random_state=seed)
     return np.isin(everything, next(splitter.split(everything, groups=rows.get("groups", everything)))[1])
 
 

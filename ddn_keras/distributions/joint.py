@@ -15,7 +15,7 @@ from ddn_keras.distributions.observed import Link, Observed
 from ddn_keras.distributions.tensors import Tensor, constant, take
 from ddn_keras.distributions.univariate import Univariate
 
-NUM_NODES = 2048
+NUM_NODES = 1024
 MARGINAL_COMPONENTS = 256
 
 
@@ -108,17 +108,27 @@ class Chain(Joint):
         draws = ops.stack(self._draw_members(noise[None], self.num_targets), axis=-1)
         return pick(draws, self.log_weights[..., None], noise[..., -1:] + ops.zeros_like(draws[0, ..., :1]))
 
+    def nodes(self) -> tuple[Tensor, Tensor]:
+        """Each member draws its own share of them."""
+        noise, log_weights = self._share_out(max(NUM_NODES // self.log_weights.shape[0], 16))
+        draws = ops.stack(self._draw_members(noise, self.num_targets), axis=-1)
+        points = ops.reshape(ops.swapaxes(draws, 0, 1), (-1, log_weights.shape[0], self.num_targets))
+        return points, ops.exp(log_weights) + ops.zeros_like(points[..., 0])
+
     def marginal(self, target: int) -> Univariate:
         """Exact for the first target. A later one mixes its conditionals over even draws of the earlier ones."""
+        count = max(MARGINAL_COMPONENTS // self.log_weights.shape[0], 16) if target else 1
+        noise, log_weights = self._share_out(count)
+        parameters = self.parameters(target, self._draw_members(noise, target))
+        components = ops.reshape(ops.swapaxes(parameters, 1, 2), (log_weights.shape[0], -1, parameters.shape[-1]))
+        return Observed(mix(self.latent(target, components), log_weights[:, None, None]), self.links[target])
+
+    def _share_out(self, count: int) -> tuple[Tensor, Tensor]:
+        """Even noise for `count` draws by each member, and the draws' log-weights, flat."""
         members = self.log_weights.shape[0]
-        count = max(MARGINAL_COMPONENTS // members, 16) if target else 1
         noise = even_noise(members * count, self.num_targets).reshape(members, 1, count, -1)
-        parameters = self.parameters(target, self._draw_members(constant(noise), target))
-        size = parameters.shape[-1]
-        components = ops.reshape(ops.transpose(parameters, (0, 2, 1, 3)), (members * count, -1, size))
         log_weights = ops.repeat(self.log_weights, count, axis=0) - float(np.log(count))
-        log_weights = ops.reshape(log_weights, (members * count, 1, 1))
-        return Observed(mix(self.latent(target, components), log_weights), self.links[target])
+        return constant(noise), ops.reshape(log_weights, (members * count,))
 
     def _conditional(self, earlier: list[Tensor]) -> Univariate:
         target = len(earlier)
