@@ -56,6 +56,20 @@ def test_members_equal_separate_blocks(filters):
     np.testing.assert_allclose(outputs[1], alone(x[1]), atol=1e-5)
 
 
+def test_each_member_embeds_its_chosen_features_alone():
+    x = np.random.default_rng(0).normal(size=(6, 5)).astype("float32")
+    some, twin = layers.PeriodicEmbedding([1.0, 1.0], num_chosen=2), layers.PeriodicEmbedding([1.0])
+    some.build(x.shape)
+    twin.build((6, 2))
+    some.chosen.assign([[0, 1], [4, 2]])
+    some.visible.assign([[1, 1, 1, 1, 1], [0, 1, 0, 1, 1]])
+    twin.set_weights([*(weight[1:] for weight in some.get_weights()[:3]), np.array([[1, 0]])])
+    outputs = np.array(some(x))
+    assert outputs.shape == some.compute_output_shape(x.shape) == (2, 6, 15)
+    np.testing.assert_allclose(outputs[1, :, :10], twin(x[:, [4, 2]])[0], atol=1e-5)
+    np.testing.assert_allclose(outputs[1, :, 10:], x * [0, 1, 0, 1, 1], rtol=0.1)
+
+
 def test_dropout_drops_at_each_members_rate():
     outputs = np.array(layers.MemberDropout([0.0, 0.3])(np.ones((2, 500, 64), "float32"), training=True))
     np.testing.assert_allclose((outputs == 0).mean(axis=(1, 2)), [0, 0.3], atol=0.02)

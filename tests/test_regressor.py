@@ -177,6 +177,15 @@ def test_censoring_is_corrected_for():
     assert abs(np.mean(model.predict_distribution(x).quantile(0.5) - 0.3 * x[:, 0])) < 0.12  # ignored: -0.55
 
 
+def test_it_finds_a_wave_among_many_irrelevant_features():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-2, 2, (900, 120))
+    y = x[:, 110] + np.sin(5 * x[:, 110]) + 0.3 * rng.normal(size=900)
+    model = fast().fit(x[:600], y[:600])
+    assert np.all(np.array(model.model_.get_layer("embedding").chosen)[:, 0] == 110)
+    assert model.score(x[600:], y[600:]) > -0.5  # the truth: -0.215; a straight line: -1.15
+
+
 def test_too_many_levels_are_refused():
     ids = np.arange(1_000_001)
     with pytest.raises(ValueError, match="'id' has 1,000,001 distinct values; the limit is 1,000,000"):
