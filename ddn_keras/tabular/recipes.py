@@ -55,6 +55,7 @@ SHARP = Kind(4.0, 5e-3, dropout=0.1)
 SMOOTH = Kind(0.3, 8e-3, dropout=0.03, weight_decay=0.1, screened_from=WIDE)
 SMOOTH_FIXED = Kind(0.3, 8e-3, dropout=0.05, weight_decay=0.1, beta=0.002, moving_grid=False, screened_from=WIDE)
 SHARP_FIXED = Kind(3.0, 5e-3, dropout=0.15, beta=0.002, moving_grid=False)
+NEEDLE = Kind(40.0, 5e-3, dropout=0.1)  # for numbers whose exact values tell batches of rows apart
 
 LARGE_NETWORK = {"hidden_units": 128, "depth": 3}
 SMALL_RECIPES = {
@@ -65,7 +66,7 @@ SMALL_RECIPES = {
 LARGE_RECIPES = {
     "fast": Recipe((SMOOTH, SMOOTH_FIXED), 1, 2000, 256, LARGE_NETWORK),
     "standard": Recipe((SHARP, SMOOTH, SMOOTH_FIXED), 3, 4000, 256, LARGE_NETWORK),
-    "best": Recipe((SHARP, SMOOTH, SMOOTH_FIXED, SHARP_FIXED), 5, 8000, 256, LARGE_NETWORK),
+    "best": Recipe((SHARP, SMOOTH, SMOOTH_FIXED, SHARP_FIXED, NEEDLE), 5, 8000, 256, LARGE_NETWORK),
 }
 
 
