@@ -43,26 +43,30 @@ def predict(
         separator = "\t" if output and output.suffix.lower() == ".tsv" else ","
         rows = MAX_DRAWS // (request.samples or 1)
         blocks = (whole.iloc[i : i + rows] for whole in sheets.read_blocks(data) for i in range(0, len(whole), rows))
-        for number, block in enumerate(_read_ahead(blocks)):
+
+        def answer(block: pd.DataFrame) -> pd.DataFrame:
+            nonlocal decimal
             decimal = decimal or cells.decimal_mark(block)
             dist = model.predict_distribution(read_features(model, block, decimal))
             answers = pd.DataFrame(
                 dict(_answers(dist, request, getattr(model, "calibration_", None), rng)), block.index
             )
             kept = block[sheets.find_columns(keep, block)].astype("string").apply(_as_text)
-            result = pd.concat([kept, answers], axis=1)
+            return pd.concat([kept, answers], axis=1)
+
+        for number, result in enumerate(_one_ahead(map(answer, _one_ahead(blocks)))):
             if number == 0:
                 header = _as_text(pd.Series(result.columns, dtype="string"))
                 csv.writer(stream, delimiter=separator, lineterminator="\n").writerow(header)
             stream.write(_lines(result, separator))
 
 
-def _read_ahead(blocks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-    """Reading takes one core, and would leave the others idle."""
-    with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(lambda: next(blocks, None))
+def _one_ahead(blocks: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    """Makes the next block while this one is used. Reading and writing would each leave all cores but one idle."""
+    with ThreadPoolExecutor(1) as worker:
+        coming = worker.submit(lambda: next(blocks, None))
         while (block := coming.result()) is not None:
-            coming = reader.submit(lambda: next(blocks, None))
+            coming = worker.submit(lambda: next(blocks, None))
             yield block
 
 

@@ -13,7 +13,7 @@ from ddn_keras.distributions.tensors import Tensor
 if TYPE_CHECKING:
     from ddn_keras.models.density_model import DensityModel
 
-MAX_STORED_PARAMETERS = 2**25  # past this many, a distribution keeps its rows' features instead
+MAX_STORED_PARAMETERS = 2**23  # past this many, a distribution keeps its rows' features instead
 
 # A runner takes the weights as arguments, so models of one architecture share what it has compiled.
 _SHARED: Any = cachetools.LRUCache(12)
