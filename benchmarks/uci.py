@@ -52,6 +52,9 @@ def report(results: pd.DataFrame) -> None:
             publish(
                 DOCS.parent / "README.md", "headline", table.reindex(list(HEADLINE)).rename(HEADLINE).rename_axis(None)
             )
+    paired = results.pivot_table("nll", ["table", "split"], "model").reindex(columns=["best", "standard"])
+    gains = (paired.best - paired.standard).groupby("table").mean().reindex(TABLES)
+    publish(DOCS / "accuracy.md", "best", gains.map("{:+.2f}".format, na_action="ignore").to_frame("change").T)
 
 
 def main() -> None:
