@@ -76,3 +76,9 @@ def test_xlsx_and_parquet(tmp_path):
 def test_what_cannot_be_read_is_named(content, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         read(tmp_path / "a.csv", content)
+
+
+@pytest.mark.parametrize(("last", "kept"), [("Total;;7,5", 2), ("Total;1;3,5", 3), ("Shell;1;7,5", 3)])
+def test_a_row_of_totals_is_left_out(tmp_path, last, kept):
+    (tmp_path / "table.csv").write_text(f"firm;size;price\nBP;1;2,5\nEni;2;5\n{last}\n")
+    assert len(sheets.without_total(sheets.read_table(tmp_path / "table.csv"), ["price"], ",")) == kept

@@ -33,6 +33,7 @@ def read_labelled(model: Any, path: Path, decimal: str | None) -> tuple[pd.DataF
         raise ValueError("This model does not know its target's name. Fit it on a named Series, or with `ddn fit`.")
     table = sheets.read_table(path)
     decimal = decimal or cells.decimal_mark(table)
+    table = sheets.without_total(table, list(names), decimal)
     return read_features(model, table, decimal), sheets.read_numbers(list(names), table, decimal)
 
 

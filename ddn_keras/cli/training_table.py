@@ -36,6 +36,7 @@ class TrainingTable:
     def __init__(self, shards: Shards, roles: Roles, decimal: str | None, seed: int) -> None:
         table, others = shards.sample(seed)
         self._roles, self._decimal = roles, decimal or cells.decimal_mark(table)
+        table = sheets.without_total(table, roles.targets, self._decimal)
         taken = [*roles.targets, *roles.ignored, *filter(None, (roles.weight, roles.group, roles.upper))]
         features = table.columns.drop(sheets.find_columns(taken, table))
         if features.empty:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow.parquet
 
@@ -69,6 +70,14 @@ def read_numbers(names: list[str], table: pd.DataFrame, decimal: str | None, com
         if complete and column.isna().any():
             raise ValueError(f"Column {name!r} has no value in {cells.name_row(column.isna().idxmax())}.")
     return values.set_axis(names, axis=1)
+
+
+def without_total(table: pd.DataFrame, targets: list[str], decimal: str | None) -> pd.DataFrame:
+    """Drops a last row that is labelled as a total, if its `targets` are indeed the sums of the others'."""
+    if len(table) < 2 or not table.iloc[-1].astype(str).str.match(r"(?i)(grand )?(totals?|sum)\b").any():
+        return table
+    values = read_numbers(targets, table, decimal, complete=False)
+    return table.iloc[:-1] if np.allclose(values.iloc[:-1].sum(), values.iloc[-1], rtol=1e-3, atol=0) else table
 
 
 def _block_rows(num_columns: int) -> int:
