@@ -15,7 +15,7 @@ from benchmarks.robustness import unseen_table
 from benchmarks.uci import split_table
 from ddn_keras.datasets import M2U
 from ddn_keras.distributions import warp
-from ddn_keras.tabular import recipes, stacking
+from ddn_keras.ensemble import recipes, stacking
 
 STANDARD = recipes.SMALL_RECIPES["standard"]
 TABLES = ["yacht", "concrete", "m2u", "skewed"]

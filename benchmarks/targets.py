@@ -9,7 +9,7 @@ from benchmarks import trials
 from benchmarks.pages import DOCS, publish
 from benchmarks.peers import QuantileForest
 from ddn_keras import DDNRegressor
-from ddn_keras.tabular.conformal import Calibration
+from ddn_keras.distributions.conformal import Calibration
 
 ROWS = 5_000
 TRIALS = (1, 2, 3)

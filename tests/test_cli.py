@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from ddn_keras import load
 from ddn_keras.cli import app
-from ddn_keras.tabular import sheets
+from ddn_keras.io import sheets
 from tests.conftest import needs_tensorflow
 
 pytestmark = pytest.mark.xdist_group("plain")  # shares compiled code with the estimator's tests

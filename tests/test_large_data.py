@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 
 from ddn_keras import build_ddn, load, read_shards
-from ddn_keras.models import summary
-from ddn_keras.tabular import backup, folds, samples, shards, sheets, spill, training
+from ddn_keras.data import summary
+from ddn_keras.ensemble import backup, folds, samples, training
+from ddn_keras.io import shards, sheets, spill
 from tests.test_cli import ddn
 from tests.test_regressor import fast, plain_group, plain_table
 

@@ -10,13 +10,13 @@ from hypothesis.extra.numpy import arrays
 from keras import ops
 from scipy import special
 
+from ddn_keras.data.encoding import Encoding
 from ddn_keras.distributions.histogram import Histogram
 from ddn_keras.distributions.logistic import Logistic
 from ddn_keras.distributions.mixture import Mixture
 from ddn_keras.distributions.runner import compile_function
 from ddn_keras.distributions.warp import Warp, fit_warp
-from ddn_keras.tabular import cells, sheets
-from ddn_keras.tabular.encoding import Encoding
+from ddn_keras.io import cells, sheets
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 MEMBERS, BINS, POINTS, ROWS = 3, 24, 8, 40

@@ -5,7 +5,7 @@ import io
 import pandas as pd
 import pytest
 
-from ddn_keras.tabular import cells, sheets
+from ddn_keras.io import cells, sheets
 
 CLEAN = 'size,town,sold\n1200.5,Ayr,2024-01-02\n0.25,"Ely, East",2024-03-04\n,Ayr,2024-05-06\n7,,2024-07-08\n'
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",").replace("Ely;", "Ely,")

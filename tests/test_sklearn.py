@@ -6,7 +6,7 @@ import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from ddn_keras import DDNRegressor
-from ddn_keras.tabular import recipes
+from ddn_keras.ensemble import recipes
 from ddn_keras.tabular.regressor import EXPECTED_FAILED_CHECKS
 
 pytestmark = pytest.mark.xdist_group("sklearn")

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ddn_keras.data.encoding import Encoding
+from ddn_keras.data.summary import recording_step
+from ddn_keras.data.targets import infer_support
 from ddn_keras.distributions.support import Support
-from ddn_keras.models.summary import recording_step
-from ddn_keras.tabular import folds
-from ddn_keras.tabular.encoding import Encoding
-from ddn_keras.tabular.targets import infer_support
+from ddn_keras.ensemble import folds
 
 RNG = np.random.default_rng(0)
 NORMAL = RNG.normal(size=2000)

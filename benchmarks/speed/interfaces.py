@@ -13,8 +13,8 @@ from benchmarks.speed.meter import metered
 from benchmarks.speed.tables import ddn, make_table, write_csv
 from benchmarks.trials import Row
 from ddn_keras import DDNRegressor, Distribution, build_ddn, load
+from ddn_keras.data.inputs import Scaled
 from ddn_keras.distributions.runner import CHUNK_ROWS
-from ddn_keras.models.inputs import Scaled
 from ddn_keras.models.runners import MAX_STORED_PARAMETERS
 
 INTERFACES = ["estimator", "Keras", "command", "SavedModel"]  # the first fits the model that all of them query

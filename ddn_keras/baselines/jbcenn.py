@@ -7,12 +7,12 @@ import numpy as np
 from keras import ops
 
 from ddn_keras.baselines.baseline import Baseline
+from ddn_keras.data.inputs import Targets
 from ddn_keras.distributions.histogram import Histogram, bin_index
 from ddn_keras.distributions.plateau import Plateau
 from ddn_keras.distributions.tensors import Tensor, constant
 from ddn_keras.layers.arguments import positive_int
 from ddn_keras.models.density_model import RowLosses
-from ddn_keras.models.inputs import Targets
 from ddn_keras.models.paper import MAX_BINS
 
 

@@ -14,8 +14,8 @@ from ddn_keras.cli.inspecting import score_table
 from ddn_keras.cli.opening import writing
 from ddn_keras.cli.training_table import Arguments, Roles, TrainingTable
 from ddn_keras.distributions import Distribution
+from ddn_keras.io.shards import Shards
 from ddn_keras.tabular import DDNRegressor
-from ddn_keras.tabular.shards import Shards
 
 MAX_HOLDOUT = 5_000  # rows
 MAX_JOINT_HOLDOUT = 500  # with several targets, whose regions are slow to calibrate

@@ -8,8 +8,9 @@ from typing import Any
 import pandas as pd
 
 from ddn_keras import loading, zoo
+from ddn_keras.io import cells, sheets
 from ddn_keras.models.files import replacing
-from ddn_keras.tabular import DDNRegressor, cells, sheets
+from ddn_keras.tabular import DDNRegressor
 
 
 def open_model(name: str) -> Any:

@@ -16,7 +16,7 @@ import pyarrow.csv
 
 from ddn_keras.cli.opening import open_model, read_features, writing
 from ddn_keras.distributions import Distribution
-from ddn_keras.tabular import cells, sheets
+from ddn_keras.io import cells, sheets
 
 MAX_DRAWS = 2**21  # held at once, for each target
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ddn_keras.models.inputs import RowError
-from ddn_keras.tabular import cells, sheets
-from ddn_keras.tabular.columns import as_labels, kind_of
-from ddn_keras.tabular.shards import Shards
+from ddn_keras.data.columns import as_labels, kind_of
+from ddn_keras.data.inputs import RowError
+from ddn_keras.io import cells, sheets
+from ddn_keras.io.shards import Shards
 
 MIN_ROWS = 10
 

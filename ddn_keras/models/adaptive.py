@@ -8,6 +8,8 @@ import keras
 import numpy as np
 from keras import ops
 
+from ddn_keras.data.inputs import Targets
+from ddn_keras.data.summary import Summary
 from ddn_keras.distributions.histogram import Histogram, bin_shares
 from ddn_keras.distributions.joint import Chain
 from ddn_keras.distributions.logistic import Logistic, TruncatedLogistic
@@ -26,9 +28,7 @@ from ddn_keras.layers import (
 )
 from ddn_keras.layers.arguments import positive_int
 from ddn_keras.models.density_model import DensityModel, RowLosses
-from ddn_keras.models.inputs import Targets
 from ddn_keras.models.paper import LATENT_CHANNELS, plan_upsampling
-from ddn_keras.models.summary import Summary
 from ddn_keras.models.target_links import TargetLinks, make_supports
 
 MAX_BINS = 4096

@@ -11,17 +11,18 @@ import keras
 import numpy as np
 from keras import ops, tree
 
+from ddn_keras.data import streams
+from ddn_keras.data.inputs import Reader, Scaled, Targets, column_names
+from ddn_keras.data.summary import Summary, check_varies, summarize
 from ddn_keras.distributions import Distribution
 from ddn_keras.distributions.support import LARGEST, Scaling, Support
 from ddn_keras.distributions.tensors import Tensor
 from ddn_keras.layers import Standardize
 from ddn_keras.layers.arguments import positive_int
-from ddn_keras.models import files, replicas, streams
+from ddn_keras.models import files, replicas
 from ddn_keras.models.building import make_inputs, prepares_its_input, seeded
 from ddn_keras.models.export import export_model
-from ddn_keras.models.inputs import Reader, Scaled, Targets, column_names
 from ddn_keras.models.runners import prepare_rows
-from ddn_keras.models.summary import Summary, check_varies, summarize
 
 
 class RowLosses(NamedTuple):

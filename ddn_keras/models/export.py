@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops, tree
 
+from ddn_keras.data.inputs import Scaled, standardize
 from ddn_keras.distributions.tensors import Tensor
 from ddn_keras.models import files
-from ddn_keras.models.inputs import Scaled, standardize
 
 CHUNK_FLOATS = 2**24
 

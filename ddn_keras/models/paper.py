@@ -7,6 +7,8 @@ import keras
 import numpy as np
 from keras import layers, ops
 
+from ddn_keras.data.inputs import Targets
+from ddn_keras.data.summary import Summary
 from ddn_keras.distributions.histogram import Histogram, bin_index
 from ddn_keras.distributions.joint import Histogram2D
 from ddn_keras.distributions.plateau import Plateau
@@ -14,8 +16,6 @@ from ddn_keras.distributions.tensors import Tensor
 from ddn_keras.layers import MultiscaleSoftmaxHead, UpsampleConvBlock1D, UpsampleConvBlock2D, VariationalBottleneck
 from ddn_keras.layers.arguments import positive_int
 from ddn_keras.models.density_model import DensityModel, RowLosses
-from ddn_keras.models.inputs import Targets
-from ddn_keras.models.summary import Summary
 
 MARGIN = 0.1  # the grid reaches this share of the training targets' range past either end
 MAX_BINS = 2**16  # in all

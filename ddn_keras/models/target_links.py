@@ -8,12 +8,12 @@ import keras
 import numpy as np
 from keras import ops
 
+from ddn_keras.data.inputs import Targets
+from ddn_keras.data.summary import Summary, recording_step, typical_values
 from ddn_keras.distributions.observed import Link
 from ddn_keras.distributions.support import Scaling, Support
 from ddn_keras.distributions.tensors import Tensor
 from ddn_keras.distributions.warp import POWERS, Warp, fit_warp
-from ddn_keras.models.inputs import Targets
-from ddn_keras.models.summary import Summary, recording_step, typical_values
 
 # A pile of rows on a bound, such as exact zeros, widens the logistic that must cover both it and the rest. A strong
 # warp would stretch that wide tail until the mean was far too high. So a pile counts for at most this

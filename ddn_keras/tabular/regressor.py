@@ -13,19 +13,20 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from ddn_keras.data import inputs
+from ddn_keras.data.arguments import Names, check_some_weight, has_names, read_labels, to_frame
+from ddn_keras.data.encoding import Encoding
+from ddn_keras.data.summary import check_varies, representative
+from ddn_keras.data.targets import infer_supports
 from ddn_keras.distributions import Distribution, Region
-from ddn_keras.models import AdaptiveDDN, inputs
+from ddn_keras.distributions.conformal import Calibration
+from ddn_keras.ensemble import folds
+from ddn_keras.ensemble.fitting import fit_ensemble, new_ensemble
+from ddn_keras.ensemble.recipes import choose_recipe
+from ddn_keras.ensemble.samples import Sample, divide, read_sample
+from ddn_keras.io.spill import Spill
+from ddn_keras.models import AdaptiveDDN
 from ddn_keras.models.export import export_model
-from ddn_keras.models.summary import check_varies, representative
-from ddn_keras.tabular import folds
-from ddn_keras.tabular.arguments import Names, check_some_weight, has_names, read_labels, to_frame
-from ddn_keras.tabular.conformal import Calibration
-from ddn_keras.tabular.encoding import Encoding
-from ddn_keras.tabular.ensemble import fit_ensemble, new_ensemble
-from ddn_keras.tabular.recipes import choose_recipe
-from ddn_keras.tabular.samples import Sample, divide, read_sample
-from ddn_keras.tabular.spill import Spill
-from ddn_keras.tabular.targets import infer_supports
 
 # For the `expected_failed_checks` of scikit-learn's `check_estimator`.
 EXPECTED_FAILED_CHECKS = {

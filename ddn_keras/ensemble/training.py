@@ -9,12 +9,12 @@ import numpy as np
 from keras import tree
 from tqdm.auto import tqdm
 
+from ddn_keras.data.inputs import Scaled, Targets
+from ddn_keras.ensemble import stacking
+from ddn_keras.ensemble.backup import Backup
+from ddn_keras.ensemble.recipes import STEPS_PER_CALL, Recipe
+from ddn_keras.ensemble.trainer import Trainer, borrow_trainer
 from ddn_keras.models import AdaptiveDDN
-from ddn_keras.models.inputs import Scaled, Targets
-from ddn_keras.tabular import stacking
-from ddn_keras.tabular.backup import Backup
-from ddn_keras.tabular.recipes import STEPS_PER_CALL, Recipe
-from ddn_keras.tabular.trainer import Trainer, borrow_trainer
 
 MAX_CHECKS = 30
 PATIENCE = 0.4  # of the steps: stop once no kind has improved for this long

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from ddn_keras.data.summary import recording_step
 from ddn_keras.distributions.support import Support
 from ddn_keras.layers.arguments import positive_int
 from ddn_keras.models import AdaptiveDDN
-from ddn_keras.models.summary import recording_step
 from ddn_keras.models.target_links import per_target, read_bounds
 
 FEW_LEVELS = 20

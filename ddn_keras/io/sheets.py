@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet
 
-from ddn_keras.tabular import cells
+from ddn_keras.io import cells
 
 BLOCK_ROWS = 51_200
 BLOCK_CELLS = 2_000_000

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_array
 
-from ddn_keras.models import inputs
+from ddn_keras.data import inputs
 
 Names = Sequence[str] | None
 

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from keras import ops
 
+from ddn_keras.data.inputs import Targets
+from ddn_keras.data.summary import Summary, representative
 from ddn_keras.distributions.support import Support
+from ddn_keras.ensemble import folds, stacking
+from ddn_keras.ensemble.recipes import PERIODIC_FEATURES, VERY_WIDE, Recipe
+from ddn_keras.ensemble.samples import Folded
+from ddn_keras.ensemble.training import Rows, train
 from ddn_keras.models import AdaptiveDDN
 from ddn_keras.models.adaptive import MEMBER_OPTIONS
-from ddn_keras.models.inputs import Targets
-from ddn_keras.models.summary import Summary, representative
-from ddn_keras.tabular import folds, stacking
-from ddn_keras.tabular.recipes import PERIODIC_FEATURES, VERY_WIDE, Recipe
-from ddn_keras.tabular.samples import Folded
-from ddn_keras.tabular.training import Rows, train
 
 
 def new_ensemble(

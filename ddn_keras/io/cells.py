@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from ddn_keras.tabular.columns import is_number_column
+from ddn_keras.data.columns import is_number_column
 
 MISSING = set("na n/a #n/a <na> n.a. nan nat null none nil missing ? - -- . – —".split())  # noqa: SIM905
 BOOLEANS = {"true": "1", "false": "0", "yes": "1", "no": "0"}

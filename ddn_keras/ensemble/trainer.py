@@ -10,13 +10,13 @@ import keras
 import numpy as np
 from keras import ops, tree
 
+from ddn_keras.data.inputs import Scaled, Targets
 from ddn_keras.distributions.runner import Runner, snapshot
 from ddn_keras.distributions.tensors import Tensor, constant
+from ddn_keras.ensemble.optimizer import MemberAdam
+from ddn_keras.ensemble.recipes import Recipe
+from ddn_keras.ensemble.stacking import LOG_WIDENINGS
 from ddn_keras.models import AdaptiveDDN
-from ddn_keras.models.inputs import Scaled, Targets
-from ddn_keras.tabular.optimizer import MemberAdam
-from ddn_keras.tabular.recipes import Recipe
-from ddn_keras.tabular.stacking import LOG_WIDENINGS
 
 _IDLE: Any = cachetools.LRUCache(4)
 _LOCK = threading.Lock()

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from keras import tree
 
-from ddn_keras.models.inputs import Reader, Scaled, Targets
+from ddn_keras.data.inputs import Reader, Scaled, Targets
 
 ENDLESS_ROWS = 100_000  # how much of an endless stream to learn the scaling from, at least
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ddn_keras.data.arguments import Names, check_some_weight, read_labels, to_frame
+from ddn_keras.data.encoding import Encoding
 from ddn_keras.distributions.support import Support
-from ddn_keras.tabular.arguments import Names, check_some_weight, read_labels, to_frame
-from ddn_keras.tabular.encoding import Encoding
-from ddn_keras.tabular.folds import Parts
-from ddn_keras.tabular.spill import Spill
+from ddn_keras.ensemble.folds import Parts
+from ddn_keras.io.spill import Spill
 
 
 class Sample(NamedTuple):

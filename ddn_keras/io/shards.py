@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ddn_keras.io import cells, sheets
+from ddn_keras.io.spill import Spill
 from ddn_keras.layers.arguments import positive_int
-from ddn_keras.tabular import cells, sheets
-from ddn_keras.tabular.spill import Spill
 
 SUFFIXES = (".csv", ".tsv", ".parquet")  # of the files that a folder is searched for
 SAMPLE_CELLS = 10_000_000

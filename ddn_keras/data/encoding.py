@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ddn_keras.models.inputs import select_columns
-from ddn_keras.tabular.columns import Category, Number, kind_of
+from ddn_keras.data.columns import Category, Number, kind_of
+from ddn_keras.data.inputs import select_columns
 
 MAX_COLUMNS = 5_000
 

@@ -1,0 +1,1 @@
+"""Typed columns become features, and targets become intervals."""

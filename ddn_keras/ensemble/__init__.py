@@ -1,0 +1,1 @@
+"""Trains several kinds of network on several folds, and combines them into one model."""

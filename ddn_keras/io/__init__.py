@@ -1,0 +1,1 @@
+"""A file, a folder or a frame becomes one kind of typed table."""
