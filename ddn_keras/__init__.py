@@ -1,16 +1,13 @@
 """Conditional density estimation with Deconvolutional Density Networks."""
 
-import sys
-from pathlib import Path
+from ddn_keras import baselines, datasets, layers, metrics, plots, zoo
+from ddn_keras.data.shard_dataset import read_shards
+from ddn_keras.distributions import Distribution, Region
+from ddn_keras.loading import load
+from ddn_keras.models import DensityModel, build_ddn
+from ddn_keras.tabular import DDNRegressor
 
-# Importing these registers the classes that saved models need, and loads Keras, which takes seconds.
-# The `ddn` command must answer `--help` at once, so it alone imports what it needs when it needs it.
-if Path(sys.argv[0] if sys.argv else "").name != "ddn":
-    from ddn_keras import baselines, datasets, layers, metrics, plots, zoo
-    from ddn_keras.distributions import Distribution, Region
-    from ddn_keras.loading import load
-    from ddn_keras.models import DensityModel, build_ddn
-    from ddn_keras.tabular import DDNRegressor, read_shards
+__version__ = "0.3.0.dev0"
 
 __all__ = [
     "DDNRegressor",

@@ -20,9 +20,9 @@ th:first-child{text-align:left}section{display:grid;grid-template-columns:repeat
 figure{margin:0}img{width:100%}figcaption,small{color:#555;font-size:.85rem}"""
 
 
-def render(model: Any, x: pd.DataFrame, y: pd.DataFrame, title: str) -> str:
+def render(model: Any, x: pd.DataFrame, y: pd.DataFrame, title: str, weights: pd.Series | None = None) -> str:
     dist = model.predict_distribution(x)
-    summary = metrics.summary(dist, y)
+    summary = metrics.summary(dist, y, weights)
     table = pd.DataFrame(summary["targets"]).T.set_axis(["CRPS", "90% intervals cover", "calibration error"], axis=1)
     parts = [
         f"<h1>{escape(title)}</h1><p>{len(x):,} rows. Negative log-likelihood: <b>{summary['nll']:.3f}</b> a row.</p>",

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ddn_keras import loading
+from ddn_keras.models import DensityModel
+from ddn_keras.tabular import DDNRegressor
 
 _PACKAGE = Path(__file__).parent
 ROOT = _PACKAGE / "saved_models" if (_PACKAGE / "saved_models").is_dir() else _PACKAGE.parent / "saved_models"
@@ -22,7 +24,7 @@ def info(name: str) -> dict[str, Any]:
     return json.loads((ROOT / name / "card.json").read_text("utf-8"))
 
 
-def load(name: str, preset: str = "default") -> Any:
+def load(name: str, preset: str = "default") -> DDNRegressor | DensityModel:
     """A `DDNRegressor`, or for `preset="paper"` a Keras model. Calling `fit` on either fine-tunes it."""
     return loading.load(_verified(name, preset, "model.keras"))
 

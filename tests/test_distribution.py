@@ -6,7 +6,7 @@ from scipy import stats
 
 from ddn_keras import build_ddn, metrics
 from ddn_keras.distributions.region import merge_cells
-from ddn_keras.distributions.univariate import Cells
+from ddn_keras.distributions.families.univariate import Cells
 
 pytestmark = pytest.mark.xdist_group("distribution")
 

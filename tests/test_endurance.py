@@ -9,7 +9,7 @@ import pytest
 
 from ddn_keras import build_ddn
 from ddn_keras.distributions import runner
-from ddn_keras.distributions.observed import Observed
+from ddn_keras.distributions.families.observed import Observed
 from ddn_keras.models import runners
 from tests.test_regressor import fast, plain_group, plain_table
 

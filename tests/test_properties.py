@@ -11,11 +11,11 @@ from keras import ops
 from scipy import special
 
 from ddn_keras.data.encoding import Encoding
-from ddn_keras.distributions.histogram import Histogram
-from ddn_keras.distributions.logistic import Logistic
-from ddn_keras.distributions.mixture import Mixture
+from ddn_keras.distributions.families.histogram import Histogram
+from ddn_keras.distributions.families.logistic import Logistic
+from ddn_keras.distributions.families.mixture import Mixture
 from ddn_keras.distributions.runner import compile_function
-from ddn_keras.distributions.warp import Warp, fit_warp
+from ddn_keras.distributions.families.warp import Warp, fit_warp
 from ddn_keras.io import cells, sheets
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)

@@ -1,9 +1,9 @@
 """What the baselines share: the paper's encoder, then one dense layer of parameters."""
 
-from typing import Any
-
 import keras
 
+from ddn_keras.data.streams import Data
+from ddn_keras.models.graph import Network, Options
 from ddn_keras.models.paper import PaperModel, encode
 
 MIN_SCALE = 1e-4  # of the scaled target, so that noise-free data cannot drive a scale to zero
@@ -18,11 +18,11 @@ class Baseline(PaperModel):
         self,
         num_features: int | None,
         num_targets: int,
-        options: dict[str, Any],
+        options: Options,
         hidden_units: int = 100,
         latent_dim: int = 64,
         beta: float = 0.01,
-        **kwargs: Any,
+        **kwargs: Data,
     ) -> None:
         if self.needs_tensorflow:
             if keras.backend.backend() != "tensorflow":
@@ -34,12 +34,12 @@ class Baseline(PaperModel):
         super().__init__(num_features, num_targets, options, **kwargs)
 
     @classmethod
-    def num_parameters(cls, num_targets: int, options: dict[str, Any]) -> int:
+    def num_parameters(cls, num_targets: int, options: Options) -> int:
         raise NotImplementedError
 
     @classmethod
-    def network(cls, features: Any, num_targets: int, encoded: bool, **o: Any) -> tuple[Any, dict[str, Any]]:
-        z = encode(features, encoded, o["hidden_units"], o["latent_dim"], o["beta"])
+    def network(cls, features: keras.KerasTensor, num_targets: int, encoded: bool, options: Options) -> Network:
+        z = encode(features, encoded, options)
         small = keras.initializers.VarianceScaling(0.1)
-        size = cls.num_parameters(num_targets, o)
+        size = cls.num_parameters(num_targets, options)
         return keras.layers.Dense(size, kernel_initializer=small, dtype="float32", name="parameters")(z), {}

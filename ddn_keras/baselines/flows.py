@@ -9,10 +9,10 @@ import tensorflow_probability as tfp
 from keras import ops
 from scipy import stats
 
-from ddn_keras.distributions.joint import Joint, even_noise
-from ddn_keras.distributions.mixture import Mixture, pick
+from ddn_keras.distributions.families.joint import Joint, even_noise
+from ddn_keras.distributions.families.mixture import Mixture, pick
+from ddn_keras.distributions.families.univariate import Univariate
 from ddn_keras.distributions.tensors import TINY, Tensor, constant
-from ddn_keras.distributions.univariate import Univariate
 
 tfb, tfd = tfp.bijectors, tfp.distributions
 

@@ -1,18 +1,18 @@
 """The joint binary cross-entropy network of Li, Reich and Bondell."""
 
-from typing import Any
-
 import keras
 import numpy as np
 from keras import ops
 
 from ddn_keras.baselines.baseline import Baseline
-from ddn_keras.data.inputs import Targets
-from ddn_keras.distributions.histogram import Histogram, bin_index
-from ddn_keras.distributions.plateau import Plateau
+from ddn_keras.data.streams import Data
+from ddn_keras.distributions.families.histogram import Histogram, bin_index
+from ddn_keras.distributions.families.plateau import Plateau
+from ddn_keras.distributions.observations import Targets
 from ddn_keras.distributions.tensors import Tensor, constant
 from ddn_keras.layers.arguments import positive_int
-from ddn_keras.models.density_model import RowLosses
+from ddn_keras.layers.density_head import RowLosses
+from ddn_keras.models.graph import Options
 from ddn_keras.models.paper import MAX_BINS
 
 
@@ -29,7 +29,7 @@ class JBCENN(Baseline):
         num_targets: int = 1,
         num_bins: int = 1024,
         beta: float = 1e-3,
-        **kwargs: Any,
+        **kwargs: Data,
     ) -> None:
         if positive_int("num_bins", num_bins, MAX_BINS) < 16:
             raise ValueError(f"`num_bins` must be at least 16. Received: num_bins={num_bins}.")
@@ -37,10 +37,10 @@ class JBCENN(Baseline):
         self.grid = Plateau(num_bins)
 
     @classmethod
-    def num_parameters(cls, num_targets: int, options: dict[str, Any]) -> int:
+    def num_parameters(cls, num_targets: int, options: Options) -> int:
         return options["num_bins"]
 
-    def family(self, outputs: Tensor) -> Histogram:
+    def family(self, outputs: Tensor, variance: Tensor = None) -> Histogram:
         return Histogram(self.grid, ops.log_softmax(outputs))
 
     def row_losses(self, outputs: Tensor, targets: Targets, training: bool) -> RowLosses:

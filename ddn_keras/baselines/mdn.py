@@ -1,14 +1,15 @@
 """Bishop's mixture density network."""
 
-from typing import Any
-
 import keras
 import numpy as np
 from keras import ops
 
 from ddn_keras.baselines.baseline import MIN_SCALE, Baseline
+from ddn_keras.data.streams import Data
+from ddn_keras.distributions.families.joint import Family
 from ddn_keras.distributions.tensors import Tensor
 from ddn_keras.layers.arguments import positive_int
+from ddn_keras.models.graph import Options
 
 
 @keras.saving.register_keras_serializable("ddn_keras")
@@ -16,17 +17,17 @@ class MDN(Baseline):
     """A mixture of `num_components` Gaussians, each with a diagonal covariance."""
 
     def __init__(
-        self, num_features: int | None = None, num_targets: int = 1, num_components: int = 20, **kwargs: Any
+        self, num_features: int | None = None, num_targets: int = 1, num_components: int = 20, **kwargs: Data
     ) -> None:
         positive_int("num_components", num_components, 256)
         super().__init__(num_features, num_targets, {"num_components": num_components}, **kwargs)
         self.num_components = self.point_cost = num_components
 
     @classmethod
-    def num_parameters(cls, num_targets: int, options: dict[str, Any]) -> int:
+    def num_parameters(cls, num_targets: int, options: Options) -> int:
         return options["num_components"] * (1 + 2 * num_targets)
 
-    def family(self, outputs: Tensor) -> Any:
+    def family(self, outputs: Tensor, variance: Tensor = None) -> Family:
         from ddn_keras.baselines.flows import GaussianMixture
 
         d = self.num_targets

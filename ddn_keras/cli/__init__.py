@@ -1,9 +1,12 @@
 """The `ddn` command. This module only declares it, and imports nothing slow."""
 
+import codecs
 import errno
 import os
 import sys
+import warnings
 from enum import StrEnum
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated
 
@@ -51,12 +54,44 @@ def _decimal(mark: str | None) -> str | None:
     return mark
 
 
-Data = Annotated[Path, Argument(exists=True, dir_okay=False, help="A CSV, TSV, Parquet or xlsx file.")]
+def _encoding(name: str | None) -> str | None:
+    try:
+        return name and codecs.lookup(name).name
+    except LookupError:
+        raise typer.BadParameter(f"{name!r} is not the name of an encoding, such as cp1251.") from None
+
+
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        print(f"ddn-keras {metadata.version('ddn-keras')}")
+        raise typer.Exit
+
+
+Data = Annotated[
+    Path,
+    Argument(
+        exists=True, dir_okay=False, allow_dash=True, help="A CSV, TSV, Parquet or xlsx file; - is standard input."
+    ),
+]
+Encoding = Annotated[
+    str | None, Option(callback=_encoding, help="Of a text file that is not UTF-8, UTF-16 or Windows-1252.")
+]
+Weight = Annotated[str | None, Option(help="A column of row weights.")]
+Upper = Annotated[str | None, Option(help="For censored data, the column of upper ends. An empty end is open.")]
 Model = Annotated[str, Argument(help="A .keras file, or a pretrained model such as zoo:concrete.")]
 Decimal = Annotated[
     str | None, Option(callback=_decimal, help="The decimal mark, . or , if the file leaves it unclear.")
 ]
 Names = list[str] | None
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -66,18 +101,18 @@ def fit(
     output: Annotated[Path, Option("--output", "-o", help="Where to save the model.")] = Path("model.keras"),
     ignore: Annotated[Names, Option(help="A column not to use, such as an id. Repeatable.")] = None,
     categorical: Annotated[Names, Option(help="A column of labels that looks like numbers. Repeatable.")] = None,
-    weight: Annotated[str | None, Option(help="A column of row weights.")] = None,
+    weight: Weight = None,
+    time: Annotated[str | None, Option(help="The column that orders the rows; by default the first of dates.")] = None,
     group: Annotated[str | None, Option(help="A column whose equal values mark rows that belong together.")] = None,
     bounds: Annotated[
         Names, Option(metavar="LOW,HIGH", help="The target's limits, as in `0,`; or one for each target.")
     ] = None,
-    upper: Annotated[
-        str | None, Option(help="For censored data, the column of upper ends. An empty end is open.")
-    ] = None,
+    upper: Upper = None,
     quality: Annotated[Quality, Option(help="How much effort to spend.")] = Quality.STANDARD,
     holdout: Annotated[float, Option(min=0, max=0.5, help="The share of rows kept to score and calibrate.")] = 0.15,
     seed: int = 0,
     decimal: Decimal = None,
+    encoding: Encoding = None,
 ) -> None:
     """Train a model, and say how well it predicts rows that it did not see.
 
@@ -86,10 +121,12 @@ def fit(
     limits = [_bounds(text) for text in bounds or []]
     if output.suffix != ".keras":
         raise typer.BadParameter("the model's file name must end in .keras.")
+    from ddn_keras import DDNRegressor
     from ddn_keras.cli import fitting, training_table
 
-    roles = training_table.Roles(target, ignore or [], categorical or [], weight, group, upper)
-    fitting.fit(data, output, roles, limits, quality.value, holdout, seed, decimal)
+    roles = training_table.Roles(target, ignore or [], categorical or [], weight, group, upper, time)
+    model = DDNRegressor(quality.value, limits[0] if len(limits) == 1 else limits or None, random_state=seed)
+    fitting.fit(model, data, output, roles, holdout, decimal, encoding)
 
 
 @app.command()
@@ -103,18 +140,21 @@ def predict(
     above: Annotated[str, Option(metavar="VALUES", help="The probability of exceeding each value.")] = "",
     below: Annotated[str, Option(metavar="VALUES", help="The probability of each value or less.")] = "",
     samples: Annotated[int, Option(min=0, max=1000, help="This many random draws for each row.")] = 0,
+    unfamiliar: Annotated[bool, Option("--unfamiliar", help="Name each row's cells that are unlike training.")] = False,
     keep: Annotated[Names, Option("--keep", "--id", help="A column to copy to the output. Repeatable.")] = None,
     seed: int = 0,
     decimal: Decimal = None,
+    encoding: Encoding = None,
 ) -> None:
     """Write one row of predictions for each row of DATA: by default the mean and a 90% interval."""
     wanted = (mean, _shares(quantiles), _shares(interval), _numbers(above), _numbers(below), samples)
     if output and output.suffix.lower() not in (".csv", ".tsv"):
         raise typer.BadParameter("the output's name must end in .csv or .tsv.")
-    from ddn_keras.cli import predicting
+    from ddn_keras.cli import opening, predicting
 
-    request = predicting.Request(*wanted) if any(wanted) else predicting.Request(mean=True, intervals=[0.9])
-    predicting.predict(model, data, output, request, keep or [], seed, decimal)
+    extras = {"unfamiliar": unfamiliar, "keep": keep or [], "seed": seed}
+    request = predicting.Request(*wanted, **extras) if any(wanted) else predicting.Request(True, (), [0.9], **extras)
+    predicting.predict(model, opening.Source(data, decimal, encoding), output, request)
 
 
 @app.command()
@@ -122,12 +162,15 @@ def evaluate(
     model: Model,
     data: Data,
     json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    weight: Weight = None,
+    upper: Upper = None,
     decimal: Decimal = None,
+    encoding: Encoding = None,
 ) -> None:
     """Score a model on rows whose targets are known."""
-    from ddn_keras.cli import inspecting
+    from ddn_keras.cli import inspecting, opening
 
-    inspecting.evaluate(model, data, json, decimal)
+    inspecting.evaluate(model, opening.Source(data, decimal, encoding), weight, upper, json)
 
 
 @app.command()
@@ -135,12 +178,14 @@ def report(
     model: Model,
     data: Data,
     output: Annotated[Path, Option("--output", "-o")] = Path("report.html"),
+    weight: Weight = None,
     decimal: Decimal = None,
+    encoding: Encoding = None,
 ) -> None:
     """Write one HTML page of scores and plots, on rows whose targets are known."""
-    from ddn_keras.cli import inspecting
+    from ddn_keras.cli import inspecting, opening
 
-    inspecting.write_report(model, data, output, decimal)
+    inspecting.write_report(model, opening.Source(data, decimal, encoding), weight, output)
 
 
 @app.command()
@@ -175,6 +220,7 @@ def main() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # it announces itself, and XLA does not use it
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    warnings.formatwarning = lambda message, *where, **more: f"Note: {message}\n"
     try:
         app(prog_name="ddn")
     except (ValueError, OSError) as error:

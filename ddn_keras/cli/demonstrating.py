@@ -7,8 +7,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ddn_keras import datasets, plots
-from ddn_keras.cli.fitting import train_and_score
+from ddn_keras.cli.fitting import print_scores, train
+from ddn_keras.cli.holdout import Holdout
 from ddn_keras.cli.opening import writing
+from ddn_keras.ensemble.training_set import Block
 from ddn_keras.tabular import DDNRegressor
 
 
@@ -19,10 +21,17 @@ def demo(name: str, output: Path, quality: str) -> None:
         y = y.rename(columns={"y0": "y"}) if values.ndim == 1 else y
     else:
         table = datasets.load_uci(name)
-        x, y, extras = (table.x, pd.DataFrame(table.y), {} if table.groups is None else {"groups": table.groups})
+        x, y, extras = (
+            table.x,
+            pd.DataFrame(table.y),
+            {} if table.groups is None else {"groups": np.asarray(table.groups)},
+        )
     with writing(output) as draft:
         model = DDNRegressor(quality, random_state=0)
-        test = train_and_score(model, {"X": x, "y": y} | extras, 0.2)
+        holdout = Holdout(Block(x, y, **extras), 0.2, 0)
+        train(model, holdout)
+        print_scores(model, holdout)
+        test = np.flatnonzero(holdout.held)
         figure = Figure(figsize=(7, 4), layout="constrained")
         ax = figure.subplots()
         if name in datasets.TOYS and y.shape[1] == 1:

@@ -2,17 +2,16 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from ddn_keras import metrics, report, zoo
-from ddn_keras.cli.opening import open_model, read_labelled, writing
+from ddn_keras.cli.opening import Source, open_model, read_labelled, writing
 
 LABELS = {"crps": "CRPS", "coverage_90": "90% coverage", "calibration_error": "calibration error"}
 
 
-def score_table(summaries: dict[str, dict[str, Any]]) -> str:
+def score_table(summaries: dict[str, metrics.Summary]) -> str:
     """A column for each `metrics.summary`."""
     columns = {}
     for label, summary in summaries.items():
@@ -22,18 +21,21 @@ def score_table(summaries: dict[str, dict[str, Any]]) -> str:
     return pd.DataFrame(columns).to_string(float_format="{:.4g}".format)
 
 
-def evaluate(name: str, data: Path, as_json: bool, decimal: str | None) -> None:
+def evaluate(name: str, source: Source, weight: str | None, upper: str | None, as_json: bool) -> None:
     model = open_model(name)
-    x, y = read_labelled(model, data, decimal)
-    summary = metrics.summary(model.predict_distribution(x), y)
-    print(json.dumps(summary, indent=2) if as_json else score_table({f"{len(x):,} rows": summary}))
+    rows = read_labelled(model, source, weight, upper)
+    if getattr(model, "censored_", False) and not upper:
+        raise ValueError("This model was fitted to censored targets. Name the column of upper ends with `--upper`.")
+    summary = metrics.summary(model.predict_distribution(rows.x), rows.y, rows.weights, rows.upper)
+    print(json.dumps(summary, indent=2) if as_json else score_table({f"{len(rows.x):,} rows": summary}))
 
 
-def write_report(name: str, data: Path, output: Path, decimal: str | None) -> None:
-    with writing(output, data, name) as draft:
+def write_report(name: str, source: Source, weight: str | None, output: Path) -> None:
+    with writing(output, source.path, name) as draft:
         model = open_model(name)
-        title = f"{Path(name).name} on {data.name}"
-        draft.write_text(report.render(model, *read_labelled(model, data, decimal), title), "utf-8")
+        rows = read_labelled(model, source, weight)
+        title = f"{Path(name).name} on {source.path.name}"
+        draft.write_text(report.render(model, rows.x, rows.y, title, rows.weights), "utf-8")
     print(f"Wrote {output}")
 
 

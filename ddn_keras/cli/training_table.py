@@ -1,21 +1,21 @@
 """Turns the files and options of `ddn fit` into the arguments of `DDNRegressor.fit`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ddn_keras.data.columns import as_labels, kind_of
+from ddn_keras.cli.opening import read_outcomes
+from ddn_keras.data.columns import Number
+from ddn_keras.data.encoding import Encoding, find_kinds
 from ddn_keras.data.inputs import RowError
+from ddn_keras.ensemble.training_set import Block
 from ddn_keras.io import cells, sheets
 from ddn_keras.io.shards import Shards
 
 MIN_ROWS = 10
-
-Arguments = dict[str, Any]
 
 
 @dataclass
@@ -28,6 +28,7 @@ class Roles:
     weight: str | None
     group: str | None
     upper: str | None
+    time: str | None
 
 
 class TrainingTable:
@@ -35,8 +36,9 @@ class TrainingTable:
 
     def __init__(self, shards: Shards, roles: Roles, decimal: str | None, seed: int) -> None:
         table, others = shards.sample(seed)
-        self._roles, self._decimal = roles, decimal or cells.decimal_mark(table)
-        table = sheets.without_total(table, roles.targets, self._decimal)
+        self._roles = roles
+        self._decimal = decimal or cells.decimal_mark(table)
+        table = sheets.without_summaries(table, roles.targets, self._decimal)
         taken = [*roles.targets, *roles.ignored, *filter(None, (roles.weight, roles.group, roles.upper))]
         features = table.columns.drop(sheets.find_columns(taken, table))
         if features.empty:
@@ -44,9 +46,12 @@ class TrainingTable:
         if len(table) < MIN_ROWS:
             raise ValueError(f"The file has {len(table)} rows of data, and at least {MIN_ROWS} are needed.")
         labels = sheets.find_columns(roles.categorical, table)
-        self.sample = self._read(table, {name: "category" if name in labels else None for name in features})
-        kinds = {name: kind_of(column) for name, column in self.sample["X"].items()}
-        self.other_rows = (self._read(block, kinds) for block in others or ())
+        self._kinds = {
+            name: cells.CATEGORY if name in labels else kind for name, kind in find_kinds(table[features]).items()
+        }
+        self.time = sheets.find_columns([roles.time], table)[0] if roles.time else None
+        self.sample = self._read(table)
+        self.other_rows = (self._read(block) for block in others or ())
 
     @contextmanager
     def naming_rows(self) -> Iterator[None]:
@@ -55,17 +60,22 @@ class TrainingTable:
             yield
         except RowError as error:
             problem, row, column, _ = error.args
-            raise ValueError(f"{problem} in {cells.name_row(self._last_rows[row])}{column}.") from None
+            raise ValueError(f"{problem} in {cells.name_row(self._last_rows, row)}{column}.") from None
 
-    def _read(self, table: pd.DataFrame, kinds: Mapping[str, str | None]) -> Arguments:
-        roles, decimal, self._last_rows = self._roles, self._decimal, table.index
-        y = sheets.read_numbers(sheets.find_columns(roles.targets, table), table, decimal, complete=not roles.upper)
-        arguments = {"X": cells.parse(table, kinds, decimal), "y": y.fillna(-np.inf)}
-        if roles.upper:
-            upper = sheets.read_numbers([roles.upper], table, decimal, complete=False)
-            arguments["y_upper"] = upper.iloc[:, 0].fillna(np.inf)
-        if roles.weight:
-            arguments["sample_weight"] = sheets.read_numbers([roles.weight], table, decimal).iloc[:, 0]
+    def pass_on_spellings(self, encoding: Encoding) -> None:
+        """The estimator was given typed columns, so it did not see their units, or how their dates are written."""
+        for column in encoding.columns:
+            if isinstance(column, Number):
+                column.unit = self._kinds[column.name].unit
+                column.day_first = self._kinds[column.name].day_first
+
+    def _read(self, table: pd.DataFrame) -> Block:
+        roles = self._roles
+        self._last_rows = table.iloc[:, 0]
+        targets = sheets.find_columns(roles.targets, table)
+        outcomes = read_outcomes(table, targets, roles.weight, roles.upper, self._decimal)
+        groups = None
         if roles.group:
-            arguments["groups"] = as_labels(table[sheets.find_columns([roles.group], table)[0]])
-        return arguments
+            labels = np.asarray(cells.read_labels(table[sheets.find_columns([roles.group], table)[0]]))
+            groups = np.where(labels == "", None, labels)  # type: ignore[call-overload]
+        return Block(cells.parse(table, self._kinds, self._decimal), *outcomes, groups)

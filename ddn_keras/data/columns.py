@@ -1,19 +1,27 @@
-"""How one column becomes numbers. Each kind is plain data, and encodes in NumPy and in the export alike."""
+"""How one typed column becomes numbers. Each kind is plain data, and encodes in NumPy and in the export alike."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
+from ddn_keras.distributions.tensors import Tensor
+from ddn_keras.io import cells
+
 MAX_LEVELS = 1_000_000
 ONE_HOT_LEVELS = 12
 PRIOR_ROWS = 10  # a level's statistics are shrunk as if it had this many more, average, rows
+ENOUGH_ROWS = 10  # to learn what a missing value, or a new level, means
+FAR_OUT = 0.5  # of the training range's length: a value that far outside it is unfamiliar
 DAY = 86_400.0
 CYCLES = (DAY, 7 * DAY, 365.2425 * DAY)
-NUMBER_KINDS = {"boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float"}
-DATE_KINDS = {"date", "datetime", "datetime64"}
+SYNONYMS = [("1", "true", "yes"), ("0", "false", "no"), ("", *sorted(cells.MISSING))]
+
+Interpolation = Callable[[Tensor, list[float], list[float]], Tensor]
 
 
 @dataclass
@@ -21,42 +29,88 @@ class Number:
     """A piecewise-linear map through `(knots, values)`, with a flag for missing values if training had any.
 
     Dates are numbers too: seconds since 1970 in UTC, with a sine and a cosine for each of `cycles`.
+
+    Attributes:
+        seen: the lowest and the highest value in training.
+        missing_rows: how many training rows had none.
+        variance: for each target, what the latent variable's variance gains when this column is unknown.
+        unit, day_first: see `cells.Kind`.
     """
 
     name: str
     knots: list[float]
     values: list[float]
-    flags_missing: bool
     is_date: bool
     cycles: list[float]
+    flags_missing: bool
+    missing_rows: int
+    seen: list[float] | None
+    variance: list[float] = field(default_factory=list)
+    unit: str = ""
+    day_first: bool | None = None
 
     @classmethod
-    def fit(cls, name: str, column: pd.Series, is_date: bool) -> "Number":
-        x = _read_dates(name, column) if is_date else _read_numbers(name, column)
-        missing, x = np.isnan(x), x[np.isfinite(x)]
-        flags_missing = bool(missing.any() and not missing.all())
-        if len(x) == 0 or np.ptp(x) == 0:
-            return cls(name, [], [], flags_missing, is_date, [])
-        cycles = [period for period in CYCLES if is_date and np.ptp(x) > 1.5 * period and np.ptp(x % period) > 0]
-        return cls(name, *_fit_curve(x), flags_missing, is_date, cycles)
+    def fit(cls, name: str, column: pd.Series, kind: cells.Kind) -> "Number":
+        x = to_floats(column)
+        missing_rows = int(np.isnan(x).sum())
+        flags_missing = 0 < missing_rows < len(x)
+        number = cls(name, [], [], kind.holds == "date", [], flags_missing, missing_rows, None)
+        number.unit, number.day_first = kind.unit, kind.day_first
+        x = x[np.isfinite(x)]
+        if len(x) and np.ptp(x) > 0:
+            number.knots, number.values = fit_curve(x)
+            number.seen = [float(x.min()), float(x.max())]
+            periods = CYCLES if number.is_date else ()
+            number.cycles = [period for period in periods if np.ptp(x) > 1.5 * period and np.ptp(x % period) > 0]
+        return number
+
+    @property
+    def kind(self) -> cells.Kind:
+        if not self.knots and not self.flags_missing:
+            return cells.Kind("nothing")
+        return cells.Kind("date" if self.is_date else "number", self.unit, self.day_first)
 
     def read(self, column: pd.Series) -> np.ndarray:
-        return _read_dates(self.name, column) if self.is_date else _read_numbers(self.name, column)
+        return to_floats(column)
 
-    def encode(self, x: Any, xp: Any = np, interp: Any = np.interp) -> list[Any]:
+    def unknown(self) -> np.ndarray:
+        return np.array([np.nan])
+
+    def encode(self, x: Tensor, xp: ModuleType = np, interp: Interpolation = np.interp) -> list[Tensor]:
         missing = xp.isnan(x)
-        features = [interp(x, self.knots, self.values)] if self.knots else []
+        near = x
+        if self.seen:  # further out, the network's answer would be arbitrary
+            margin = FAR_OUT * np.ptp(self.seen)
+            near = xp.clip(x, self.seen[0] - margin, self.seen[1] + margin)
+        features = [interp(near, self.knots, self.values)] if self.knots else []
         for period in self.cycles:
             features += [wave(x * np.float64(2 * np.pi / period)) for wave in (xp.sin, xp.cos)]
         features = [xp.where(missing, np.float64(0), feature) for feature in features]
         return features + ([xp.asarray(missing, "float64")] if self.flags_missing else [])
 
-    @property
-    def kind(self) -> str:
-        return "date" if self.is_date else "number"
+    def doubt(self, x: Tensor, xp: ModuleType = np) -> Tensor:
+        """How many times `variance` each cell adds: 1 if it is as good as unknown, and up to 2 further out."""
+        doubt = xp.zeros_like(x)
+        if self.seen:
+            low, high = np.array(self.seen)
+            distance = xp.maximum(low - x, x - high) / (FAR_OUT * (high - low))
+            doubt = xp.square(xp.clip(2 * distance - 1, 0.0, 1.0)) + 1 - 1 / xp.maximum(distance, np.float64(1))
+        return xp.where(xp.isnan(x), _unlearned(self.missing_rows) * bool(self.knots), doubt)
+
+    def unfamiliar(self, x: np.ndarray) -> np.ndarray:
+        return self.doubt(x) >= 1
+
+    def extend(self, x: np.ndarray) -> None:
+        """Counts further training rows as seen."""
+        if self.seen:
+            known = np.append(x[np.isfinite(x)], self.seen)
+            self.seen = [float(known.min()), float(known.max())]
 
     def describe(self) -> str:
-        return (self.kind if self.knots else "constant") + (", with missing values" if self.flags_missing else "")
+        holds = ("date" if self.is_date else "number") + (f", in {self.unit}" if self.unit else "")
+        if self.flags_missing:
+            return f"{holds if self.knots else 'constant'}, with missing values"
+        return holds if self.knots else "NOT USED: empty or constant"
 
 
 @dataclass
@@ -65,27 +119,32 @@ class Category:
 
     The commonest levels are one-hot. If there are more, each level also has the mean and the spread of
     the targets' ranks among its rows, and how common it is.
+
+    Attributes:
+        rare_rows: how many training rows had a level of their own, and so taught what a new level means.
+        variance: as for `Number`.
     """
 
     name: str
     levels: list[str]
     table: list[list[float]]
-    kind = "category"
+    rare_rows: int
+    variance: list[float] = field(default_factory=list)
 
     @classmethod
     def fit(cls, name: str, column: pd.Series, ranks: np.ndarray, folds: np.ndarray) -> tuple["Category", np.ndarray]:
         """Also the training rows' features, in which a row's own fold has no part in its statistics."""
-        labels = as_labels(column)
+        labels = column.astype(object)
         counts = labels.value_counts()
         if len(counts) > MAX_LEVELS:
             raise ValueError(f"Column {name!r} has {len(counts):,} distinct values; the limit is {MAX_LEVELS:,}.")
         levels = counts.index[counts > 1]  # one row teaches nothing, and an identifier is not worth storing
-        codes, size = levels.get_indexer(pd.Index(labels)), len(levels)
-        common = min(size, ONE_HOT_LEVELS) if len(counts) > 1 else 0
-        one_hot = np.eye(size + 1, common)
+        codes = levels.get_indexer(pd.Index(labels))
+        size, rare_rows = len(levels), len(counts) - len(levels)
+        one_hot = np.eye(size + 1, min(size, ONE_HOT_LEVELS) if len(counts) > 1 else 0)
         if size <= ONE_HOT_LEVELS:
-            one_hot[-1] = one_hot[codes].mean(axis=0) * (len(counts) == size)  # unseen: average, or like the rare
-            return cls(name, levels.tolist(), one_hot.tolist()), one_hot[codes]
+            one_hot[-1] = one_hot[codes].mean(axis=0) * (rare_rows == 0)  # unseen: average, or like the rare
+            return cls(name, levels.tolist(), one_hot.tolist(), rare_rows), one_hot[codes]
 
         def table(rows: np.ndarray) -> np.ndarray:
             known = rows & (codes >= 0)
@@ -103,86 +162,69 @@ class Category:
         features = np.empty((len(codes), whole.shape[1]))
         for fold in np.unique(folds):
             features[folds == fold] = table(folds != fold)[codes[folds == fold]]
-        return cls(name, levels.tolist(), whole.round(5).tolist()), features
+        return cls(name, levels.tolist(), whole.round(5).tolist(), rare_rows), features
+
+    @property
+    def kind(self) -> cells.Kind:
+        return cells.CATEGORY if self.levels else cells.Kind("nothing")
+
+    @cached_property
+    def spellings(self) -> dict[str, int]:
+        """Each level's position, also under the other ways in which files and libraries write it."""
+        found = {}
+        for code, level in reversed(list(enumerate(self.levels))):  # the commonest level wins a spelling
+            bare = level.removesuffix(".0") if level.removesuffix(".0").lstrip("-").isdigit() else level
+            words = next((group for group in SYNONYMS if bare.lower() in group), ())
+            others = [style(word) for word in words for style in (str, str.upper, str.title)]
+            others += ["NaN"] if "nan" in words else []
+            others += [f"{word}{end}" for word in (bare, *words) if word.lstrip("-").isdigit() for end in ("", ".0")]
+            found |= dict.fromkeys(others, code)
+        return found | {level: code for code, level in enumerate(self.levels)}
 
     def read(self, column: pd.Series) -> np.ndarray:
-        codes = pd.Index(self.levels, dtype=object).get_indexer(pd.Index(as_labels(column)))
-        return np.where(codes < 0, len(self.levels), codes)
+        if not self.levels:
+            return np.zeros(len(column), int)
+        codes = [self.spellings.get(label, len(self.levels)) for label in column.cat.categories]
+        return np.array(codes)[column.cat.codes]
 
-    def encode(self, codes: Any, xp: Any = np, interp: Any = None) -> list[Any]:
+    def unknown(self) -> np.ndarray:
+        return np.array([len(self.levels)])
+
+    def encode(self, codes: Tensor, xp: ModuleType = np, interp: Interpolation = np.interp) -> list[Tensor]:
         return [xp.take(values, codes) for values in np.array(self.table).T]
 
+    def doubt(self, codes: Tensor, xp: ModuleType = np) -> Tensor:
+        return xp.asarray(codes == len(self.levels), "float64") * (_unlearned(self.rare_rows) * bool(self.levels))
+
+    def unfamiliar(self, codes: np.ndarray) -> np.ndarray:
+        return self.doubt(codes) > 0
+
+    def forget_levels(self, usual_features: np.ndarray) -> None:
+        """Every row then gets the same features."""
+        self.levels = []
+        self.table = [usual_features.astype(float).round(5).tolist()]
+        self.variance = []
+        self.__dict__.pop("spellings", None)
+
     def describe(self) -> str:
+        if not self.levels:
+            return "NOT USED: text that " + ("does not help" if self.table[0] else "never repeats")
         return f"category, {len(self.levels):,} repeated level(s)"
 
 
-def kind_of(column: pd.Series) -> str:
-    """`"number"`, `"date"` or `"category"`."""
-    kind = pd.api.types.infer_dtype(column.dropna() if column.dtype == object else column)
-    if kind in NUMBER_KINDS or kind.startswith("timedelta") or kind == "complex":
-        return "number"
-    if kind in DATE_KINDS:
-        return "date"
-    if kind == "categorical":
-        return "category"
-    text = column.dropna().astype(str).str.strip()
-    text = text[text != ""]
-    return "number" if is_number_column(text, pd.to_numeric(text, errors="coerce").notna()) else "category"
+def to_floats(column: pd.Series) -> np.ndarray:
+    """Of a typed column. Dates become seconds since 1970."""
+    if column.dtype.kind == "M":
+        column = (column - pd.Timestamp(0, tz="UTC").as_unit("s")).dt.total_seconds()
+    return column.to_numpy(float)
 
 
-def is_number_column(text: pd.Series, is_number: pd.Series) -> bool:
-    """Whether cells that are not numbers are strays, to be reported, or labels as in `0, 1, 2, 3+`."""
-    if is_number.sum() <= len(text) / 2 or text.str.fullmatch(r"0\d+").any():  # or codes, such as 01234
-        return False
-    return bool((~is_number).sum() <= max(2, 0.01 * len(text)) or text[is_number].nunique() > 20)
-
-
-def _read_numbers(name: str, column: pd.Series) -> np.ndarray:
-    if column.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: column {name!r}.")
-    if column.dtype.kind == "m":
-        column = column.dt.total_seconds()
-    if not pd.api.types.is_numeric_dtype(column):
-        cells = column.astype(object).replace(r"^\s*$", None, regex=True)
-        column = pd.to_numeric(cells, errors="coerce")
-        _refuse_strays(name, cells, column, "a number. Correct it, or if the column holds labels, make it categorical")
-    return column.to_numpy(float, na_value=np.nan)
-
-
-def _read_dates(name: str, column: pd.Series) -> np.ndarray:
-    dates = pd.to_datetime(column, utc=True, format="ISO8601", errors="coerce")
-    _refuse_strays(name, column, dates, "a date written like 2024-12-31")
-    return (dates - pd.Timestamp(0, tz="UTC").as_unit("s")).dt.total_seconds().to_numpy(float, na_value=np.nan)
-
-
-def _refuse_strays(name: str, cells: pd.Series, parsed: pd.Series, expected: str) -> None:
-    strays = np.flatnonzero(parsed.isna().to_numpy() & cells.notna().to_numpy())
-    if len(strays) and not pd.api.types.is_scalar(cells.iloc[strays[0]]):
-        raise TypeError(f"Column {name!r}, row {strays[0]}: the argument must be a string, a number or a date.")
-    if len(strays):
-        raise ValueError(
-            f"Column {name!r} holds {cells.iloc[strays[0]]!r} in row {strays[0]} (counting from 0), "
-            f"which is not {expected}."
-        )
-
-
-def as_labels(column: pd.Series) -> pd.Series:
-    """As text, in which 3 and 3.0 are one label: a missing value turns a column of integers into floats."""
-    codes, values = pd.factorize(column)
-    labels = [
-        str(int(v) if isinstance(v, float | np.floating) and float(v).is_integer() else v).strip() for v in values
-    ]
-    return pd.Series(np.array([*labels, ""], object)[codes], dtype=object)
-
-
-def _fit_curve(x: np.ndarray) -> tuple[list[float], list[float]]:
-    """A straight line for a well-behaved column. A skewed one is moved halfway to its ranks."""
+def fit_curve(x: np.ndarray) -> tuple[list[float], list[float]]:
+    """Knots and values: a straight line for a well-behaved column. A skewed one is moved halfway to its ranks."""
     x = np.sort(x)
-    tame = np.clip(x, *np.quantile(x, [0.01, 0.99], method="nearest"))
-    quartiles = np.quantile(x, [0.25, 0.75])
-    if np.ptp(quartiles) > 0:
-        tame = np.clip(tame, *(quartiles + np.array([-10, 10]) * np.ptp(quartiles)))
-    tame = tame if np.ptp(tame) > 0 else x
+    tame = without_wild_values(x)
+    if np.ptp(tame) == 0:
+        return [tame[0] - 12.0, tame[0] + 12.0], [-12.0, 12.0]
     mean, std = tame.mean(), tame.std()
     outer = mean + std * np.array([-12.0, 12.0])
     if abs(stats.skew((tame - mean) / std)) < 1 or len(np.unique(tame)) < 3:
@@ -191,3 +233,15 @@ def _fit_curve(x: np.ndarray) -> tuple[list[float], list[float]]:
     ranks = (np.searchsorted(x, knots, "left") + np.searchsorted(x, knots, "right")) / (2 * len(x))
     values = (ranks - 0.5) * 12**0.5 + np.clip((knots - mean) / std, -12, 12)
     return knots.tolist(), (values / 2).tolist()
+
+
+def without_wild_values(x: np.ndarray) -> np.ndarray:
+    tame = np.clip(x, *np.quantile(x, [0.01, 0.99], method="nearest"))
+    quartiles = np.quantile(x, [0.25, 0.75])
+    if np.ptp(quartiles) > 0:
+        tame = np.clip(tame, *(quartiles + np.array([-10, 10]) * np.ptp(quartiles)))
+    return tame if np.ptp(tame) > 0 else x
+
+
+def _unlearned(rows: int) -> np.float64:
+    return np.float64(max(1 - rows / ENOUGH_ROWS, 0))

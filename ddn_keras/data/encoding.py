@@ -1,96 +1,137 @@
-"""Turns a table into the network's features, in NumPy and in TensorFlow."""
+"""Turns a table into the network's features, and says how far each row is from what the network knows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ddn_keras.data.columns import Category, Number, kind_of
+from ddn_keras.data.columns import Category, Number
 from ddn_keras.data.inputs import select_columns
+from ddn_keras.distributions.tensors import Tensor
+from ddn_keras.io import cells
+from ddn_keras.io.frames import Table, to_frame
 
 MAX_COLUMNS = 5_000
+MAX_SPANS = 5.0  # drift stops growing here; by then the date is unfamiliar, which widens the answer too
+
+Values = dict[str, Tensor]  # for each column, what its `read` gives
+
+
+@dataclass
+class Drift:
+    """What a test on the latest training rows found, with networks that had seen only the earlier ones.
+
+    Attributes:
+        column: the name of the column that orders the rows.
+        span: the length of time that those rows cover.
+        rows, coverage: how many they were, and the share of each target that 90% intervals held, unwidened.
+        variance: for each target, the latent variance to add, on average over one `span`, to hold 90%.
+    """
+
+    column: str
+    span: float
+    rows: int
+    coverage: list[float]
+    variance: list[float]
+
+    @staticmethod
+    def growth(spans: Tensor, xp: ModuleType = np) -> Tensor:
+        """A step, as neighbours in time no longer help, and then the steady rise of a random walk."""
+        return xp.where(spans > 0, 0.5 + xp.minimum(spans, np.float64(MAX_SPANS)), np.float64(0))
 
 
 @dataclass
 class Encoding:
+    """`by_name` is false if the training table had no names, so that columns go by position."""
+
     columns: Sequence[Number | Category]
+    by_name: bool = True
+    drift: Drift | None = None
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame, y: np.ndarray, folds: np.ndarray) -> tuple["Encoding", np.ndarray]:
-        """The encoding, and the features of the training rows. `folds` labels each row's part of the table."""
-        if frame.shape[1] > MAX_COLUMNS:
-            raise ValueError(f"The table has {frame.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}.")
+    def fit(
+        cls, table: pd.DataFrame, kinds: Mapping[str, cells.Kind], y: np.ndarray, folds: np.ndarray
+    ) -> tuple["Encoding", np.ndarray]:
+        """The encoding of a typed table, and the features of its rows. `folds` labels each row's part of it."""
         ranks = ((stats.rankdata(y, axis=0) - 0.5) / len(y) - 0.5) * 12**0.5
         columns: list[Number | Category] = []
         features: list[np.ndarray] = []
-        for name, cells in frame.items():
-            kind = kind_of(cells)
-            if kind == "category":
-                category, values = Category.fit(name, cells, ranks, folds)
+        for name, kind in kinds.items():
+            if kind.holds == "category":
+                category, values = Category.fit(name, table[name], ranks, folds)
                 columns.append(category)
                 features += list(values.T.astype("float32"))
             else:
-                number = Number.fit(name, cells, kind == "date")
+                number = Number.fit(name, table[name], kind)
                 columns.append(number)
-                features += _encode(number, cells)
-        return cls(columns), _stack(features, len(frame))
+                features += _encode(number, number.read(table[name]))
+        return cls(columns), _stack(features, len(table))
 
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
-    def transform(self, frame: pd.DataFrame) -> np.ndarray:
-        frame = select_columns("X", frame, self.names)
-        return _stack([f for column in self.columns for f in _encode(column, frame[column.name])], len(frame))
+    @property
+    def kinds(self) -> dict[str, cells.Kind]:
+        return {column.name: column.kind for column in self.columns}
 
-    def for_export(self) -> tuple[dict[str, Any], Callable[..., Any]]:
-        """Each column's spec, and `transform` in TensorFlow. Categories are strings; all else is float64."""
-        import tensorflow as tf
+    def feature_slices(self) -> list[slice]:
+        """Where each column's features are."""
+        ends = np.cumsum([len(column.encode(column.unknown())) for column in self.columns]).tolist()
+        return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
-        lookups = {
-            column.name: tf.lookup.StaticHashTable(
-                tf.lookup.KeyValueTensorInitializer(column.levels, tf.range(len(column.levels))), len(column.levels)
-            )
-            for column in self.columns
-            if isinstance(column, Category) and column.levels
-        }
+    def read(self, X: Table) -> Values:
+        return self.values(read_typed(to_frame(X, self.names, self.by_name), self.kinds))
 
-        def interp(x: Any, knots: list[float], values: list[float]) -> Any:
-            x = tf.clip_by_value(x, knots[0], knots[-1])
-            piece = tf.searchsorted(tf.constant(knots[1:-1] + [np.inf], "float64"), x)
-            start, value, slope = (
-                tf.gather(np.array(a), piece) for a in (knots, values, np.diff(values) / np.diff(knots))
-            )
-            return value + slope * (x - start)
+    def values(self, table: pd.DataFrame) -> Values:
+        """Of a typed table."""
+        return {column.name: column.read(table[column.name]) for column in self.columns}
 
-        def encode(inputs: dict[str, Any]) -> Any:
-            features = []
-            for column in self.columns:
-                cells = inputs[column.name]
-                if isinstance(column, Category):
-                    cells = (
-                        lookups[column.name][tf.strings.strip(cells)] if column.levels else tf.strings.length(cells) * 0
-                    )
-                features += column.encode(cells, tf.experimental.numpy, interp)
-            return tf.stack(features or [tf.zeros(tf.shape(inputs[self.names[0]]), "float64")], axis=1)
+    def features(self, values: Values) -> np.ndarray:
+        features = [feature for column in self.columns for feature in _encode(column, values[column.name])]
+        return _stack(features, len(values[self.names[0]]))
 
-        encode.resources = list(lookups.values())  # type: ignore[attr-defined]
-        dtypes = {column.name: "string" if isinstance(column, Category) else "float64" for column in self.columns}
-        return {name: tf.TensorSpec([None], dtype) for name, dtype in dtypes.items()}, encode
+    def added_variance(self, values: Values, xp: ModuleType = np) -> Tensor:
+        """`(rows, targets)`: how much wider each row's latent variables should be. `None` if no row's can be."""
+        terms = [(c.doubt(values[c.name], xp), c.variance) for c in self.columns if any(c.variance)]
+        if self.drift and any(self.drift.variance):
+            time = self.columns[self.names.index(self.drift.column)]
+            last = np.float64(time.seen[1])  # type: ignore[union-attr, index]
+            spans = (values[time.name] - last) / np.float64(self.drift.span)
+            terms.append((Drift.growth(spans, xp), self.drift.variance))
+        if not terms:
+            return None
+        return xp.asarray(sum(times[:, None] * np.array(variance) for times, variance in terms), "float32")
 
-    def to_json(self) -> list[dict[str, Any]]:
-        return [asdict(column) for column in self.columns]
+    def unfamiliar(self, values: Values) -> np.ndarray:
+        return np.stack([column.unfamiliar(values[column.name]) for column in self.columns], axis=1)
+
+    def to_json(self) -> dict[str, object]:
+        return asdict(self)
 
     @classmethod
-    def from_json(cls, columns: list[dict[str, Any]]) -> "Encoding":
-        return cls([Category(**column) if "levels" in column else Number(**column) for column in columns])
+    def from_json(cls, state: dict) -> "Encoding":
+        columns = [Category(**column) if "levels" in column else Number(**column) for column in state["columns"]]
+        return cls(columns, state["by_name"], state["drift"] and Drift(**state["drift"]))
 
 
-def _encode(column: Number | Category, cells: pd.Series) -> list[np.ndarray]:
-    return [feature.astype("float32") for feature in column.encode(column.read(cells))]
+def find_kinds(frame: pd.DataFrame) -> dict[str, cells.Kind]:
+    if frame.shape[1] > MAX_COLUMNS:
+        raise ValueError(f"The table has {frame.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}.")
+    return {name: cells.kind_of(column) for name, column in frame.items()}
+
+
+def read_typed(frame: pd.DataFrame, kinds: Mapping[str, cells.Kind]) -> pd.DataFrame:
+    frame = select_columns("X", frame, list(kinds))
+    numbers = [name for name, kind in kinds.items() if kind.holds == "number"]
+    return cells.parse(frame, kinds, cells.decimal_mark(frame[numbers]))
+
+
+def _encode(column: Number | Category, values: np.ndarray) -> list[np.ndarray]:
+    return [feature.astype("float32") for feature in column.encode(values)]
 
 
 def _stack(features: list[np.ndarray], num_rows: int) -> np.ndarray:

@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
+import narwhals
 import numpy as np
-import pandas as pd
-from keras import tree
+from keras import ops, tree
 from numpy.typing import ArrayLike
 from scipy.special import logit
 
 from ddn_keras.distributions import region
-from ddn_keras.distributions.joint import NUM_NODES
+from ddn_keras.distributions.families.joint import NUM_NODES, Family, marginals
+from ddn_keras.distributions.families.univariate import Cells, Univariate, mass_between
 from ddn_keras.distributions.region import IntervalRegion, Region
 from ddn_keras.distributions.runner import Runner
 from ddn_keras.distributions.support import Scaling, Support
-from ddn_keras.distributions.tensors import Tensor
-from ddn_keras.distributions.univariate import Cells, mass_between
+from ddn_keras.distributions.tensors import Tensor, Tensors
 
 MAX_RESULT_SIZE = 2**28  # numbers: 2 GiB
 BLOCK_ROWS = 2048  # rows whose quadrature nodes are held at once
@@ -32,7 +32,7 @@ class Distribution:
 
     _runner: Runner
     _state: list[Tensor]
-    _rows: Any
+    _rows: Tensors
     _scalings: Sequence[Scaling]
     target_names: Sequence[str] | None = None
     _target: int | None = None  # which marginal of a joint family this is
@@ -54,7 +54,7 @@ class Distribution:
     def __len__(self) -> int:
         return len(tree.flatten(self._rows)[0])
 
-    def __getitem__(self, index: Any) -> "Distribution":
+    def __getitem__(self, index: int | slice | ArrayLike) -> "Distribution":
         index = index if isinstance(index, slice) else np.atleast_1d(index)
         result = replace(self, _rows=tree.map_structure(lambda rows: rows[index], self._rows))
         if len(result) == 0:
@@ -117,11 +117,11 @@ class Distribution:
 
     def quantile(self, levels: ArrayLike) -> np.ndarray:
         """`(n, len(levels))`, or `(n,)` for a scalar level."""
-        scaling, wanted = self._scaling("quantile"), np.asarray(levels, float)
-        if wanted.ndim > 1 or wanted.size == 0 or not np.all((wanted >= 0) & (wanted <= 1)):
-            raise ValueError(f"`levels` must be a number or a list of numbers from 0 to 1. Received: {wanted}.")
+        scaling = self._scaling("quantile")
+        wanted = np.asarray(levels, float)
+        check_levels(wanted)
         distinct, position = np.unique(wanted, return_inverse=True)
-        scaled = self._ask("invert", np.clip(logit(distinct), -80, 80).astype("float32")[None])
+        scaled = self._ask("invert", _log_odds(distinct)[None])
         result = scaling.to_raw(np.maximum.accumulate(scaled, axis=1))  # rounding must not make them cross
         result[:, distinct == 0], result[:, distinct == 1] = scaling.support.limits
         return result[:, position]
@@ -134,11 +134,11 @@ class Distribution:
 
     def mean(self) -> np.ndarray:
         """`(n,)`, or `(n, d)`."""
-        return self._each_marginal(lambda one, s: s.offset + s.scale * one._ask("mean").astype(float))
+        return self._squeeze([scaling.offset for scaling in self._scalings] + self._moment("mean"))
 
     def std(self) -> np.ndarray:
         """`(n,)`, or `(n, d)`."""
-        return self._each_marginal(lambda one, s: s.scale * one._ask("std").astype(float))
+        return self._squeeze(self._moment("std"))
 
     def mode(self) -> np.ndarray:
         """Where the density is highest: `(n,)`, or `(n, d)`."""
@@ -197,39 +197,88 @@ class Distribution:
         level = np.concatenate(levels)
         threshold = np.exp(level - sum(np.log(scaling.scale) for scaling in self._scalings))
         if self.num_targets > 1:
-            return Region(threshold, lambda y: self._ask("log_prob", self._to_scaled(self._each_row(y)))[:, 0] >= level)
-        owner, ends = (np.repeat(np.arange(len(self)), [len(row) for row in intervals]), np.concatenate(intervals))
+            return Region(threshold, partial(self._reaches, level))
+        owners = np.repeat(np.arange(len(self)), [len(row) for row in intervals])
+        ends = np.concatenate(intervals)
+        raw_intervals = np.split(self._to_raw(ends), np.flatnonzero(np.diff(owners)) + 1)
+        return IntervalRegion(threshold, partial(self._is_between, owners, ends), raw_intervals)
 
-        def contains(y: ArrayLike) -> np.ndarray:
-            value = np.broadcast_to(self._to_scaled(self._each_row(y))[:, 0], len(self))[owner]
-            return np.bincount(owner, (ends[:, 0] <= value) & (value <= ends[:, 1]), len(self)) > 0
+    def hdr_level(self, y: ArrayLike, ties: float = 0.5) -> np.ndarray:
+        """The probability of the values that are likelier than `y`, `(n,)`: near 0 at the mode, near 1 for an outlier.
 
-        return IntervalRegion(threshold, contains, np.split(self._to_raw(ends), np.flatnonzero(np.diff(owner)) + 1))
-
-    def hdr_level(self, y: ArrayLike) -> np.ndarray:
-        """The coverage at which `hdr` starts to contain `y`, `(n,)`: near 0 at the mode, near 1 for an outlier."""
+        Values exactly as likely, such as a count itself, add the share `ties` of theirs. At 0, this is the coverage
+        at which `hdr` starts to contain `y`.
+        """
         scaled = self._to_scaled(self._each_row(y))
-        scaled, results = np.broadcast_to(scaled, (len(self), *scaled.shape[1:])), []
+        scaled = np.broadcast_to(scaled, (len(self), *scaled.shape[1:]))
+        results = []
         for rows, block in self._blocks():
             cells = block._cells()
             if self.num_targets == 1:
                 level = region.height_of_cell(cells, scaled[rows, 0])
             else:
                 level = block._ask("log_prob", scaled[rows])[:, 0]
-            results.append(region.mass_above(cells.log_height, cells.mass, level))
+            results.append(region.mass_above(cells.log_height, cells.mass, level, ties))
         return np.concatenate(results)
 
-    def _ask(self, method: str, points: np.ndarray | None = None) -> Any:
+    def marginal_quantiles(self, levels: ArrayLike) -> np.ndarray:
+        """Every target's quantiles at once, `(n, g, d)`. `levels` is `(g,)`, or `(g, d)` to differ by target."""
+        wanted = np.atleast_1d(np.asarray(levels, float))
+        wanted = np.broadcast_to(wanted.reshape(len(wanted), -1), (len(wanted), self.num_targets))
+        if self.num_targets == 1:
+            return self.quantile(wanted[:, 0])[..., None]
+        check_levels(wanted.ravel())
+        quantiles = self._ask_marginals("invert", lambda one, log_odds: one.invert(log_odds), _log_odds(wanted)[None])
+        return self._to_raw(quantiles)
+
+    def marginal_tails(self, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """`P(Y <= y)` and `P(Y >= y)` of every target at once, each `(n, d)`."""
+        points = self._each_row(y)
+        scaled = self._to_scaled(points).reshape(points.shape)
+        below, above, log_height = self._ask_marginals("tails", lambda one, y: (*one.tails(y), one.log_prob(y)), scaled)
+        widths = np.stack([scaling.mass_width(points[:, 0, j]) for j, scaling in enumerate(self._scalings)], axis=1)
+        at_least = above[:, 0] + np.exp(log_height[:, 0], dtype=float) * widths
+        return below[:, 0].astype(float), np.minimum(at_least, 1.0)
+
+    def _reaches(self, level: np.ndarray, y: ArrayLike) -> np.ndarray:
+        return self._ask("log_prob", self._to_scaled(self._each_row(y)))[:, 0] >= level
+
+    def _is_between(self, owners: np.ndarray, ends: np.ndarray, y: ArrayLike) -> np.ndarray:
+        """`ends` are scaled intervals, and `owners` the row of each."""
+        values = np.broadcast_to(self._to_scaled(self._each_row(y))[:, 0], len(self))[owners]
+        return np.bincount(owners, (ends[:, 0] <= values) & (values <= ends[:, 1]), len(self)) > 0
+
+    def _ask(self, method: str, points: np.ndarray | None = None) -> Tensors:
         """Calls a method of the family, on scaled `points`."""
         target = self._target
 
-        def query(family: Any, *arguments: Tensor) -> Any:
-            return getattr(family if target is None else family.marginal(target), method)(*arguments)
+        def query(family: Family, *arguments: Tensor) -> Tensors:
+            return getattr(family if target is None else family.marginal(target), method)(*arguments)  # type: ignore[union-attr]
 
         if points is not None:
             self._check_size(points.shape[1])
         hidden = 0 if method in ("log_prob", "tails", "invert", "draw") else NUM_NODES
         return self._runner.run((method, target), query, self._state, self._rows, points, hidden)
+
+    def _ask_marginals(self, key: str, ask: Callable[..., Tensors], points: np.ndarray | None = None) -> Tensors:
+        """Stacks `ask(marginal, its points)` along a last axis of targets, in one compiled function."""
+        target = self._target
+
+        def query(family: Family, *arguments: Tensor) -> Tensors:
+            each: list[Univariate] = marginals(family) if target is None else [family.marginal(target)]  # type: ignore[union-attr]
+            answers = [ask(one, *(values[..., j] for values in arguments)) for j, one in enumerate(each)]
+            return tree.map_structure(lambda *parts: ops.stack(parts, axis=-1), *answers)
+
+        if points is not None:
+            self._check_size(points.shape[1] * self.num_targets)
+        hidden = NUM_NODES if points is None else 0
+        return self._runner.run(("each", key, target), query, self._state, self._rows, points, hidden)
+
+    def _moment(self, method: str) -> np.ndarray:
+        return self.scales * self._ask_marginals(method, lambda one: getattr(one, method)()).astype(float)
+
+    def _squeeze(self, by_target: np.ndarray) -> np.ndarray:
+        return by_target[:, 0] if self.num_targets == 1 else by_target
 
     def _cells(self) -> Cells:
         if self.num_targets == 1:
@@ -247,10 +296,6 @@ class Distribution:
         self._scaling(caller)
         below, above = self._ask("tails", self._to_scaled(self._each_row(y)))
         return below[:, 0].astype(float), above[:, 0].astype(float)
-
-    def _each_marginal(self, answer: Callable[["Distribution", Scaling], np.ndarray]) -> np.ndarray:
-        columns = [answer(self.marginal(j), scaling) for j, scaling in enumerate(self._scalings)]
-        return columns[0] if self.num_targets == 1 else np.stack(columns, axis=1)
 
     def _blocks(self) -> Iterator[tuple[slice, "Distribution"]]:
         for start in range(0, len(self), BLOCK_ROWS):
@@ -271,7 +316,7 @@ class Distribution:
             return self._scalings[0].to_raw(scaled)
         return np.stack([scaling.to_raw(scaled[..., j]) for j, scaling in enumerate(self._scalings)], axis=-1)
 
-    def _each_row(self, y: Any) -> np.ndarray:
+    def _each_row(self, y: ArrayLike) -> np.ndarray:
         """`y` as `(n or 1, 1, d)`."""
         values = self._points(y, "y")
         if len(values) not in (1, len(self)):
@@ -281,14 +326,17 @@ class Distribution:
             )
         return values[:, None]
 
-    def _grid(self, grid: Any) -> np.ndarray:
+    def _grid(self, grid: ArrayLike) -> np.ndarray:
         return self._points(grid, "grid")[None]
 
-    def _points(self, given: Any, name: str) -> np.ndarray:
+    def _points(self, given: ArrayLike, name: str) -> np.ndarray:
         """`given` as `(m, d)`."""
-        if isinstance(given, pd.DataFrame) and self.target_names and set(self.target_names) <= set(given.columns):
-            given = given[list(self.target_names)]
-        values, d = np.asarray(given, float), self.num_targets
+        table = narwhals.from_native(given, eager_only=True, pass_through=True)
+        if isinstance(table, narwhals.DataFrame):
+            is_named = self.target_names and set(self.target_names) <= set(table.columns)
+            given = (table.select(self.target_names) if is_named else table).to_numpy()
+        values = np.asarray(given, float)
+        d = self.num_targets
         if values.size == 0 or values.ndim > 2 or (values.shape[-1:] != (d,) and (d > 1 or values.ndim == 2)):
             expected = "(rows,)" if d == 1 else f"(rows, {d})"
             raise ValueError(f"`{name}` must have the shape {expected}. Received: {values.shape}.")
@@ -302,6 +350,15 @@ class Distribution:
                 f"The result would hold {len(self) * per_row:,} numbers, and the limit is {MAX_RESULT_SIZE:,}. "
                 "Ask for a slice of the rows at a time, as in `dist[:10_000]`."
             )
+
+
+def _log_odds(levels: np.ndarray) -> np.ndarray:
+    return np.clip(logit(levels), -80, 80).astype("float32")
+
+
+def check_levels(levels: np.ndarray) -> None:
+    if levels.ndim > 1 or levels.size == 0 or not np.all((levels >= 0) & (levels <= 1)):
+        raise ValueError(f"`levels` must be a number or a list of numbers from 0 to 1. Received: {levels}.")
 
 
 def check_share(name: str, value: float) -> None:

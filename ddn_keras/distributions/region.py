@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ddn_keras.distributions.univariate import Cells
+from ddn_keras.distributions.families.univariate import Cells
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,10 @@ def log_threshold(log_height: np.ndarray, mass: np.ndarray, coverage: float) -> 
     return np.take_along_axis(log_height, np.take_along_axis(order, last, axis=1), axis=1)[:, 0]
 
 
-def mass_above(log_height: np.ndarray, mass: np.ndarray, level: np.ndarray) -> np.ndarray:
-    """The inverse of `log_threshold`: a point at `level` is in every region of a greater coverage than this."""
-    return np.sum(mass * (log_height > level[:, None]), axis=1, dtype=float) / mass.sum(axis=1, dtype=float)
+def mass_above(log_height: np.ndarray, mass: np.ndarray, level: np.ndarray, ties: float) -> np.ndarray:
+    """With no `ties`, the inverse of `log_threshold`: a point at `level` is in every region of a greater coverage."""
+    counted = (log_height > level[:, None]) + ties * (log_height == level[:, None])
+    return np.sum(mass * counted, axis=1, dtype=float) / mass.sum(axis=1, dtype=float)
 
 
 def height_of_cell(cells: Cells, y: np.ndarray) -> np.ndarray:

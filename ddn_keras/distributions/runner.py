@@ -4,19 +4,21 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
 
 import joblib
 import keras
 import numpy as np
 from keras import ops, tree
 
-from ddn_keras.distributions.tensors import Tensor
+from ddn_keras.distributions.runtime import check_runtime
+from ddn_keras.distributions.tensors import Tensor, Tensors
 
 CHUNK_FLOATS = 2**23  # the size of a chunk's largest intermediate results
 CHUNK_ROWS = (16, 256, 2048)  # few sizes, as each one is compiled
 CHUNK_POINTS = 1024
 THREADS = min(joblib.cpu_count(), 8)  # a chunk is too small for XLA to keep several cores busy with it
+
+Function = Callable[..., Tensors]
 
 
 @dataclass
@@ -24,32 +26,41 @@ class Runner:
     """Calls `query(prepare(rows), points)`, and keeps what it has compiled.
 
     `row_cost` and `point_cost` are rough counts of the floats that one row, and one of its points, need.
+    `recipe` is a function and its arguments that make this runner anew, which is how it is pickled.
     """
 
-    prepare: Callable[[Any], Any]
+    prepare: Callable[[Tensors], object]
     variables: Sequence[keras.Variable]
     jit_compile: bool
     row_cost: int
     point_cost: int = 1
-    _compiled: dict[Hashable, Callable[..., Any]] = field(default_factory=dict)
+    recipe: tuple[Callable[..., "Runner"], tuple[object, ...]] | None = None
+    _compiled: dict[Hashable, Function] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def __reduce__(self) -> tuple[Callable[..., "Runner"], tuple[object, ...]]:
+        if self.recipe is None:
+            raise TypeError("This runner has no recipe, so it cannot be pickled.")
+        return self.recipe
 
     def run(
         self,
         key: Hashable,
-        query: Callable[..., Any],
+        query: Function,
         state: list[Tensor],
-        rows: Any,
+        rows: Tensors,
         points: np.ndarray | None = None,
         hidden_points: int = 0,
-    ) -> Any:
+    ) -> Tensors:
         """`points` is `(rows or 1, g, ...)`; a query that takes them returns arrays of shape `(rows, g, ...)`.
 
         `key` names the query. `hidden_points` says at how many more points it evaluates each row.
         """
+        check_runtime()
         if points is None:
             return self._run_rows(key, query, state, (rows,), hidden_points)
-        count, num_rows = points.shape[1], len(tree.flatten(rows)[0])
+        count = points.shape[1]
+        num_rows = len(tree.flatten(rows)[0])
         size = min(count if num_rows > CHUNK_ROWS[-1] else 1 << (count - 1).bit_length(), CHUNK_POINTS)
         blocks = []
         for start in range(0, count, size):
@@ -58,14 +69,16 @@ class Runner:
             blocks.append(self._run_rows(key, query, state, (rows, block), size + hidden_points))
         return tree.map_structure(lambda *parts: np.concatenate(parts, axis=1)[:, :count], *blocks)
 
-    def _run_rows(self, key: Hashable, query: Callable[..., Any], state: Any, arrays: Any, num_points: int) -> Any:
+    def _run_rows(
+        self, key: Hashable, query: Function, state: list[Tensor], arrays: Tensors, num_points: int
+    ) -> Tensors:
         count = len(tree.flatten(arrays)[0])
         affordable = max(CHUNK_FLOATS // (self.row_cost + self.point_cost * num_points), 1)
         needed = next((size for size in CHUNK_ROWS if size >= count), CHUNK_ROWS[-1])
         size = min(needed, 1 << (affordable.bit_length() - 1))
         function = self._compile(key, query)
 
-        def answer(start: int) -> Any:
+        def answer(start: int) -> Tensors:
             chunk = tree.map_structure(lambda array: _window(array, start, size, axis=0), arrays)
             return tree.map_structure(np.asarray, function(state, *chunk))
 
@@ -74,8 +87,8 @@ class Runner:
             results += pool.map(answer, range(size, count, size))
         return tree.map_structure(lambda *parts: np.concatenate(parts)[:count], *results)
 
-    def _compile(self, key: Hashable, query: Callable[..., Any]) -> Callable[..., Any]:
-        def function(state: list[Tensor], rows: Any, *points: Tensor) -> Any:
+    def _compile(self, key: Hashable, query: Function) -> Function:
+        def function(state: list[Tensor], rows: Tensors, *points: Tensor) -> Tensors:
             with keras.StatelessScope(list(zip(self.variables, state, strict=True))):
                 return query(self.prepare(rows), *points)
 
@@ -89,7 +102,7 @@ def snapshot(variables: Sequence[keras.Variable]) -> list[Tensor]:
     return [ops.convert_to_tensor(np.array(variable)) for variable in variables]
 
 
-def compile_function(function: Callable[..., Any], jit_compile: bool) -> Callable[..., Any]:
+def compile_function(function: Function, jit_compile: bool) -> Function:
     if keras.backend.backend() == "jax":
         import jax
 
@@ -97,14 +110,15 @@ def compile_function(function: Callable[..., Any], jit_compile: bool) -> Callabl
     import tensorflow as tf
 
     # One traced function for each set of shapes, as `tf.function` itself warns when it traces again.
-    traced: dict[Hashable, Callable[..., Any]] = {}
+    traced: dict[Hashable, Function] = {}
 
-    def call(state: list[Tensor], *arrays: Any) -> Any:
+    def call(state: list[Tensor], *arrays: Tensors) -> Tensors:
+        tensors = tree.map_structure(tf.constant, arrays)
         shapes = tuple(array.shape for array in tree.flatten(arrays))
         if shapes not in traced:
             wrapped = tf.function(lambda *args: function(*args), jit_compile=jit_compile, autograph=False)
-            traced[shapes] = wrapped.get_concrete_function(state, *arrays)
-        return traced[shapes](state, *tree.map_structure(tf.constant, arrays))
+            traced[shapes] = wrapped.get_concrete_function(state, *tensors)
+        return traced[shapes](state, *tensors)
 
     return call
 

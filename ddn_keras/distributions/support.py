@@ -1,9 +1,11 @@
 """Which values a target can take, and the change between its own units and the network's."""
 
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
 
 import numpy as np
+
+from ddn_keras.distributions.tensors import Tensor
 
 LARGEST = 1e15  # scaled values are clipped here, so that an infinite one stays usable in float32
 LATTICE_TOLERANCE = 1e-4  # of a step
@@ -50,7 +52,7 @@ class Support:
     def is_truncated(self) -> bool:
         return any(bound is not None and not self.piles_on(bound) for bound in (self.low, self.high))
 
-    def structure(self) -> list[Any]:
+    def structure(self) -> list[object]:
         """All that shapes a graph. The values themselves reach it through variables."""
         sides = [(bound is None, self.piles_on(bound)) for bound in (self.low, self.high)]
         return [bool(self.resolution), [value in self.limits for value in self.point_masses], sides, self.inferred]
@@ -60,6 +62,18 @@ class Support:
         notes += [f"point mass at {value:g}" for value in self.point_masses]
         ends = {"at least": self.low, "at most": self.high}
         return ", ".join(notes + [f"{word} {end:g}" for word, end in ends.items() if end is not None])
+
+    def snap(self, y: Tensor, xp: ModuleType = np) -> Tensor:
+        """Reads a value that float32 has moved off a step, a point mass or a bound as that very value."""
+        exact = [value for value in (*self.point_masses, self.low, self.high) if value is not None]
+        exact = list(map(np.float64, exact))
+        if self.resolution:
+            step, origin = np.float64(self.resolution), np.float64(self.origin)
+            exact.insert(0, origin + step * xp.floor((y - origin) / step + 0.5))
+        result = y
+        for value in exact:
+            result = xp.where(y == xp.asarray(xp.asarray(value, "float32"), "float64"), value, result)
+        return result
 
     def piles_on(self, bound: float | None) -> bool:
         """Whether the mass beyond `bound` gathers on it. Otherwise it is cut off."""
@@ -78,16 +92,18 @@ class Scaling:
     scale: float
     support: Support = Support()
 
-    def to_scaled(self, y: Any, xp: Any = np) -> Any:
+    def to_scaled(self, y: Tensor, xp: ModuleType = np) -> Tensor:
+        with np.errstate(over="ignore"):  # a value too large for float32 is simply not snapped
+            y = self.support.snap(y, xp)
         return xp.asarray(xp.clip((y - self.offset) / self.scale, -LARGEST, LARGEST), "float32")
 
-    def to_raw(self, scaled: Any, xp: Any = np) -> Any:
+    def to_raw(self, scaled: Tensor, xp: ModuleType = np) -> Tensor:
         y = xp.asarray(scaled, "float64") * self.scale + self.offset
         for value in self.support.point_masses:  # land on them exactly, in spite of float32
             y = xp.where(scaled == self.to_scaled(value), np.float64(value), y)
         return xp.clip(y, *np.array(self.support.limits))
 
-    def log_unit(self, y: Any, xp: Any = np) -> Any:
+    def log_unit(self, y: Tensor, xp: ModuleType = np) -> Tensor:
         """What to add to a scaled log-density at `y` to have it in the target's own units."""
         result = xp.zeros_like(y) - np.log(self.scale)
         for value in self.support.point_masses:
@@ -98,8 +114,9 @@ class Scaling:
         """The factor that turns a scaled density at `y` into the probability of exactly `y`."""
         scaled = self.to_scaled(y)
         if self.support.resolution:
-            low, high = self.support.limits
-            return (np.abs(scaled - np.round(scaled)) <= LATTICE_TOLERANCE) * (low <= y) * (y <= high) * 1.0
+            low, high = self.landmarks()
+            nearest = np.round(scaled)
+            return (np.abs(scaled - nearest) <= LATTICE_TOLERANCE) * (low <= nearest) * (nearest <= high) * 1.0
         return np.isin(scaled, self.to_scaled(np.array(self.support.point_masses))) * POINT_MASS_WIDTH
 
     def landmarks(self) -> np.ndarray:

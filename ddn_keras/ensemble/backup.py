@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ddn_keras.models.files import replacing
+from ddn_keras.saving.files import replacing
 
 SECONDS_BETWEEN = 30.0
 
@@ -17,7 +17,7 @@ SECONDS_BETWEEN = 30.0
 class Backup:
     """One file in `folder`, named by a hash of all that defines the fit, so that no other fit reads or replaces it."""
 
-    def __init__(self, folder: str | Path, definition: Iterable[Any]) -> None:
+    def __init__(self, folder: str | Path, definition: Iterable[ArrayLike]) -> None:
         digest = hashlib.sha256()
         for part in definition:
             digest.update(np.ascontiguousarray(part).tobytes())
@@ -34,6 +34,7 @@ class Backup:
 
     def save_if_due(self, state: Callable[[], list[np.ndarray]]) -> None:
         if time.monotonic() - self.saved_at >= SECONDS_BETWEEN:
+            self.path.parent.mkdir(parents=True, exist_ok=True)  # another fit removes it on finding it empty
             with replacing(self.path) as draft:
                 np.savez(draft, *state())
             self.saved_at = time.monotonic()

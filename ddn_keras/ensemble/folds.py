@@ -1,60 +1,88 @@
-"""Which rows each member is validated on, and which features it sees."""
+"""Which rows each fold trains on, and on which it is checked."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
-from sklearn.ensemble import ExtraTreesRegressor
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from ddn_keras.data.reader import take_rows
+from ddn_keras.distributions.observations import Labels
 
 MAX_HELD_OUT = 2_000  # rows in one fold: more would cost time and change no decision
-SCREENING_ROWS = 2_000  # or more, in a narrow table
-SCREENING_CELLS = 40_000
+NO_PART = -1
+
+
+class Rows(NamedTuple):
+    """Encoded features, and targets in their own units.
+
+    Attributes:
+        parts: each fold leaves out one part of the rows.
+        probed: the rows that the *probe* leaves out: the latest, or the user's validation rows.
+        originals: equal for rows that are copies of each other.
+    """
+
+    x: np.ndarray
+    labels: Labels
+    parts: np.ndarray
+    probed: np.ndarray
+    originals: np.ndarray
+
+    def take(self, rows: np.ndarray | slice) -> "Rows":
+        return take_rows(self, rows)
 
 
 class Parts:
-    """Divides rows into 5, 10 or 20 equal parts, more as evidence grows. No group is split."""
+    """Divides rows into 5, 10 or 20 equal parts, more as evidence grows. No group is split, nor a row's copies."""
 
-    def __init__(self, num_rows: int, groups: np.ndarray | None, rng: np.random.Generator) -> None:
-        self.groups: pd.Index | None
-        codes, self.groups = (np.arange(num_rows), None) if groups is None else pd.factorize(pd.Index(groups))
-        units = int(codes.max()) + 1
-        if units < 2:
+    def __init__(self, originals: np.ndarray, groups: np.ndarray | None, rng: np.random.Generator) -> None:
+        units = find_units(originals, groups)
+        num_units = int(units.max()) + 1
+        if num_units < 2:
             raise ValueError("`groups` must hold at least two groups, so that one can be held out.")
-        self.count = 20 if units >= 5_000 else 10 if units >= 250 else min(5, units)
-        self._of_units = rng.permutation(units) % self.count
-        self.of_rows = self._of_units[codes]
+        self.count = 20 if num_units >= 5_000 else 10 if num_units >= 250 else min(5, num_units)
+        self.of_rows = (rng.permutation(num_units) % self.count)[units]
 
-    def of_groups(self, groups: np.ndarray | None, num_rows: int) -> np.ndarray:
-        """The parts of further rows: their group's, or -1 for none."""
-        if (groups is None) != (self.groups is None):
-            raise ValueError("Give `groups` for all of the rows, those of `more_rows` too, or for none.")
-        if self.groups is None:
-            return np.full(num_rows, -1)
-        codes = self.groups.get_indexer(groups)
-        return np.where(codes < 0, -1, self._of_units[codes])
-
-    def held_by(self, parts: np.ndarray, folds: int) -> np.ndarray:
-        """`(rows, folds)`: whether each of `parts` is the one that each fold holds out."""
-        return parts[:, None] == np.arange(folds) % self.count
-
-    def hold_out(self, folds: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Two masks, `(rows, folds)`: the rows that each fold trains on, and those that it is validated on.
-
-        With groups, a fold trains on nothing of its part, even if that has more rows than it needs.
-        """
-        own = self.held_by(self.of_rows, folds)
-        held = np.zeros_like(own)
-        for fold in range(folds):
-            held[rng.permutation(np.flatnonzero(own[:, fold]))[:MAX_HELD_OUT], fold] = True
-        return ~(held if self.groups is None else own), held
+    def by_key(self, keys: np.ndarray) -> pd.Series:
+        """For finding the parts of further rows, from each of these rows' group or hash."""
+        parts = pd.Series(self.of_rows, keys)
+        return parts[~parts.index.duplicated()]
 
 
-def screen(x: np.ndarray, y: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """How much more useful a small forest finds each feature than the best of some shuffled copies."""
-    rows = rng.permutation(rows)[: max(SCREENING_ROWS, SCREENING_CELLS // x.shape[1])]
-    x, ranks = x[rows], stats.rankdata(y[rows], axis=0) / len(rows) - 0.5
-    decoys = rng.permuted(x[:, rng.integers(x.shape[1], size=min(x.shape[1], 100))], axis=0)
-    leaf = max(5, len(rows) // 200)
-    forest = ExtraTreesRegressor(32, min_samples_leaf=leaf, max_features=0.5, random_state=rng.integers(2**31))
-    forest.fit(np.hstack([x, decoys]), np.hstack([ranks, np.abs(ranks)]))  # both location and spread
-    real, shuffled = np.split(forest.feature_importances_, [x.shape[1]])
-    return real - shuffled.max()
+def find_units(originals: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """Numbers the sets of rows that must stay together, from 0."""
+    copies = pd.factorize(originals)[0]
+    if groups is None:
+        return copies
+    codes = pd.factorize(pd.Index(groups))[0]
+    size = len(codes)
+    links = sparse.coo_array((np.ones(size), (codes, size + copies)), (2 * size, 2 * size))
+    joined = pd.factorize(connected_components(links, directed=False)[1][codes])[0]
+    return joined if 2 * joined.max() >= codes.max() else codes  # a few common rows can chain all groups into one
+
+
+@dataclass
+class Folds:
+    """`count` folds, and then, if there is one, the probe. It is a fold that is only checked, and is not kept."""
+
+    count: int
+    num_parts: int
+    has_probe: bool
+
+    def __len__(self) -> int:
+        return self.count + self.has_probe
+
+    def trains_on(self, rows: Rows) -> np.ndarray:
+        """`(rows, len(self))`."""
+        mask = rows.parts[:, None] != np.arange(self.count) % self.num_parts
+        return np.column_stack([mask, ~rows.probed]) if self.has_probe else mask
+
+    def held_out(self, rows: Rows, of_probe: bool, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of rows that were left out, by the probe or else by the others, and the fold of each."""
+        left_out = ~self.trains_on(rows)
+        folds = [self.count] if of_probe else list(range(self.count))
+        limit = MAX_HELD_OUT * (self.count if of_probe else 1)
+        chosen = [rng.permutation(np.flatnonzero(left_out[:, fold]))[:limit] for fold in folds]
+        return np.concatenate(chosen), np.repeat(folds, list(map(len, chosen)))

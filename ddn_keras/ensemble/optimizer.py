@@ -1,7 +1,5 @@
 """AdamW for members that share their variables but must not affect each other."""
 
-from typing import Any
-
 import keras
 import numpy as np
 from keras import ops
@@ -48,7 +46,9 @@ class MemberAdam(keras.Optimizer):
         spans = zip(self._trainable_variables, [0, *self.ends], self.ends, strict=False)
         return [ops.reshape(packed[:, start:end], variable.shape) for variable, start, end in spans]
 
-    def _backend_update_step(self, grads: list[Tensor], trainable_variables: list[Any], learning_rate: Any) -> None:
+    def _backend_update_step(
+        self, grads: list[Tensor], trainable_variables: list[keras.Variable], learning_rate: Tensor
+    ) -> None:
         step = ops.cast(self.iterations, "float32") + 1
         rates = self.rates * ops.minimum(step / WARMUP_STEPS, 1.0) * (1 + ops.cos(np.pi * step / self.horizon)) / 2
         # The loss is the members' mean, so each one's own gradient is `members` times its part.

@@ -1,7 +1,6 @@
 """What to train for a table of a given size: plain data, chosen by `quality`."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -28,10 +27,10 @@ class Recipe:
     folds: int
     steps: int
     batch_size: int
-    network: dict[str, Any]  # arguments of `AdaptiveDDN`
+    network: dict[str, object]  # arguments of `AdaptiveDDN`
 
-    def per_member(self, setting: str) -> list[Any]:
-        return [getattr(kind, setting) for kind in self.kinds for _ in range(self.folds)]
+    def per_member(self, setting: str, folds: int) -> list[float]:
+        return [getattr(kind, setting) for kind in self.kinds for _ in range(folds)]
 
     def for_fine_tuning(self, members: int) -> "Recipe":
         """The members go on as one kind, gently, for half the steps, each with a fold of its own."""
@@ -55,7 +54,7 @@ SHARP = Kind(4.0, 5e-3, dropout=0.1)
 SMOOTH = Kind(0.3, 8e-3, dropout=0.03, weight_decay=0.1, screened_from=WIDE)
 SMOOTH_FIXED = Kind(0.3, 8e-3, dropout=0.05, weight_decay=0.1, beta=0.002, moving_grid=False, screened_from=WIDE)
 SHARP_FIXED = Kind(3.0, 5e-3, dropout=0.15, beta=0.002, moving_grid=False)
-NEEDLE = Kind(40.0, 5e-3, dropout=0.1)  # for numbers whose exact values tell batches of rows apart
+FINEST = Kind(40.0, 5e-3, dropout=0.1)  # for numbers whose exact values tell batches of rows apart
 
 LARGE_NETWORK = {"hidden_units": 128, "depth": 3}
 SMALL_RECIPES = {
@@ -66,7 +65,7 @@ SMALL_RECIPES = {
 LARGE_RECIPES = {
     "fast": Recipe((SMOOTH, SMOOTH_FIXED), 1, 2000, 256, LARGE_NETWORK),
     "standard": Recipe((SHARP, SMOOTH, SMOOTH_FIXED), 3, 4000, 256, LARGE_NETWORK),
-    "best": Recipe((SHARP, SMOOTH, SMOOTH_FIXED, SHARP_FIXED, NEEDLE), 5, 8000, 256, LARGE_NETWORK),
+    "best": Recipe((SHARP, SMOOTH, SMOOTH_FIXED, SHARP_FIXED, FINEST), 5, 8000, 256, LARGE_NETWORK),
 }
 
 

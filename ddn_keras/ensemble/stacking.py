@@ -1,69 +1,84 @@
 """Weights and widens the kinds of member, using only rows that they did not train on."""
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.optimize import minimize
+from scipy.special import softmax
 
-LOG_WIDENINGS = np.linspace(-0.6, 1.2, 10)
-LOG_FLOOR = -15.0  # a wild target must not decide alone which checkpoint or kind wins
+from ddn_keras.models import held_out
+from ddn_keras.models.held_out import Answers, Questions
+
 PRIOR_ROWS = 1.0
 MIN_WEIGHT = 0.02  # a kind that earns less is not worth its prediction time
 NARROWING_COST = 1.0  # nats in all, for each step: intervals are narrowed on evidence only
 # Held-out rows see one fold at a time, but predictions mix the folds. That already covers a member's misses,
 # which is much of what a weak kind earns its weight for. So the strong kinds are favoured a little further.
 FOLD_FAVOURING = 0.5
+CRPS_CELLS = 4_000  # rows times targets
 
 
-def pool(scores: np.ndarray, held: np.ndarray) -> np.ndarray:
-    """`(rows, widenings, kinds * folds, targets)` to `(rows, widenings, kinds, targets)`, from held-out folds only."""
-    by_fold = scores.reshape(*scores.shape[:2], -1, held.shape[1], scores.shape[-1])
-    if held.sum(axis=1).max() == 1:
-        pooled = by_fold[np.arange(len(held)), :, :, held.argmax(axis=1)]
-    else:
-        pooled = logsumexp(by_fold, axis=3, b=(held / held.sum(axis=1, keepdims=True))[:, None, None, :, None])
-    return np.fmax(pooled, LOG_FLOOR)
-
-
-def judge(pooled: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each kind's log-likelihood at its best widening, so that an accurate but overconfident one can win."""
-    return np.tensordot(weights / weights.sum(), pooled, 1).max(axis=0).sum(axis=-1)
-
-
-def stack(
-    pooled: np.ndarray, weights: np.ndarray, moving: np.ndarray, folds_mixed: bool
-) -> tuple[np.ndarray, np.ndarray]:
+def stack(answers: Answers, rows: Questions, moving: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The kinds' weights, `(kinds,)`, and the logs of their widenings, `(kinds, targets)`.
 
     A mixture is wider than its parts, so after each kind is widened alone, all are narrowed together.
     Only the kinds whose grid is `moving` can be: narrowing a fixed grid would shift its peaks.
     """
-    weights = weights / weights.mean()
-    evidence = softmax(np.tensordot(weights, pooled, 1), axis=0)
-    alone = np.tensordot(np.arange(len(evidence)), evidence, 1)  # a posterior mean is steadier than the best step
+    alone = held_out.best_widenings(answers, rows)
     steps = np.linspace(0, 3, 7)  # of `LOG_WIDENINGS`
-    narrowings = steps[:, None, None] * moving[:, None]
-    fits = [_mixture_weights(_read_at(pooled, alone - narrowing).sum(axis=-1), weights) for narrowing in narrowings]
+    positions = alone - steps[:, None, None] * moving[:, None]
+    distances = None if held_out.is_censored(rows) else _distances(answers, rows)
+    log_likelihoods = (_read_at(answers.log_likelihoods, position).sum(axis=-1) for position in positions)
+    fits = [_fit_shares(each, distances, rows.weights) for each in log_likelihoods]
     best = int(np.argmax([score for _, score in fits] - NARROWING_COST * steps))
-    shares = fits[best][0] ** (1 if folds_mixed else 1 + FOLD_FAVOURING)
+    shares = fits[best][0] ** (1 + FOLD_FAVOURING)
     shares = np.where(shares >= MIN_WEIGHT * shares.sum(), shares, 0.0)
-    position = alone - narrowings[best]
-    return shares / shares.sum(), np.interp(position, np.arange(len(LOG_WIDENINGS)), LOG_WIDENINGS)
+    return shares / shares.sum(), held_out.log_widening_at(positions[best])
 
 
-def _read_at(pooled: np.ndarray, position: np.ndarray) -> np.ndarray:
+def _read_at(log_likelihoods: np.ndarray, position: np.ndarray) -> np.ndarray:
     """Interpolates along the widenings, at a `position` for each kind and target."""
-    position = np.clip(position, 0, pooled.shape[1] - 1)
-    ends = (
-        np.take_along_axis(pooled, end(position).astype(int)[None, None], axis=1)[:, 0] for end in (np.floor, np.ceil)
+    position = np.clip(position, 0, log_likelihoods.shape[1] - 1)[None, None]
+    before = np.take_along_axis(log_likelihoods, np.floor(position).astype(int), axis=1)
+    after = np.take_along_axis(log_likelihoods, np.ceil(position).astype(int), axis=1)
+    return (before + (after - before) * (position % 1))[:, 0]
+
+
+def _distances(answers: Answers, rows: Questions) -> np.ndarray:
+    """`(targets, kinds, kinds)`, such that a mixture's CRPS is `shares @ distances @ shares`.
+
+    The CRPS is `E|X - y| - E|X - X'| / 2`, where `X` and `X'` are independent draws.
+    """
+    some = slice(None, None, -(-rows.targets.low.size // CRPS_CELLS))
+    weights = rows.weights[some] / rows.weights[some].sum()
+    quantiles = answers.quantiles[some].astype(float)
+    from_truth = np.einsum(
+        "r,rkt->tk", weights, np.abs(quantiles - rows.targets.low[some, None, :, None]).mean(axis=-1)
     )
-    return next(ends) * (1 - position % 1) + next(ends) * (position % 1)
+
+    def spread(values: np.ndarray) -> np.ndarray:
+        """`E|X - X'|` among equally likely `values`."""
+        size = values.shape[-1]
+        return np.tensordot(weights, np.sort(values) @ (2 * np.arange(size) + 1 - size), 1) * 2 / size**2
+
+    within = spread(quantiles).T
+    pooled = spread(np.concatenate(np.broadcast_arrays(quantiles[:, :, None], quantiles[:, None]), axis=-1))
+    between = 2 * np.moveaxis(pooled, -1, 0) - (within[:, :, None] + within[:, None]) / 2
+    return (from_truth[:, :, None] + from_truth[:, None] - between) / 2
 
 
-def _mixture_weights(log_likelihoods: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
-    """Expectation-maximisation, with a weak pull towards equal shares."""
+def _fit_shares(
+    log_likelihoods: np.ndarray, distances: np.ndarray | None, weights: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Maximises the mixture's score, as `held_out.judge` defines it, with a weak pull towards equal shares."""
     top = log_likelihoods.max(axis=1, keepdims=True).astype(float)
-    likelihoods, kinds = np.exp(log_likelihoods - top), log_likelihoods.shape[1]
-    shares = np.full(kinds, 1 / kinds)
-    for _ in range(100):
-        shares = shares * ((weights / (likelihoods @ shares)) @ likelihoods) + PRIOR_ROWS
-        shares /= shares.sum()
-    return shares, float(weights @ (np.log(likelihoods @ shares) + top[:, 0]))
+    likelihoods = np.exp(log_likelihoods - top)
+
+    def loss(logits: np.ndarray) -> float:
+        shares = softmax(logits)
+        score = weights @ np.log(likelihoods @ shares) + PRIOR_ROWS * np.log(shares).sum()
+        if distances is not None:
+            crps = np.maximum(distances @ shares @ shares, 1e-30)
+            score -= held_out.CRPS_WEIGHT * weights.sum() * np.log(crps).sum()
+        return -score / weights.sum()
+
+    fit = minimize(loss, np.zeros(likelihoods.shape[1]), method="L-BFGS-B", bounds=[(-8, 8)] * likelihoods.shape[1])
+    return softmax(fit.x), float(weights @ top[:, 0] - fit.fun * weights.sum())

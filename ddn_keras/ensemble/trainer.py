@@ -3,73 +3,63 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import cachetools
 import keras
 import numpy as np
-from keras import ops, tree
+from keras import tree
 
-from ddn_keras.data.inputs import Scaled, Targets
-from ddn_keras.distributions.runner import Runner, snapshot
-from ddn_keras.distributions.tensors import Tensor, constant
+from ddn_keras.distributions.runner import snapshot
+from ddn_keras.distributions.tensors import Tensor, Tensors
 from ddn_keras.ensemble.optimizer import MemberAdam
 from ddn_keras.ensemble.recipes import Recipe
-from ddn_keras.ensemble.stacking import LOG_WIDENINGS
 from ddn_keras.models import AdaptiveDDN
-
-_IDLE: Any = cachetools.LRUCache(4)
-_LOCK = threading.Lock()
+from ddn_keras.models.held_out import Examiner
 
 
 class Trainer:
     """Runs the model's own `train_step`, but not through `fit`, which on TensorFlow enters XLA afresh for
     each step: that doubles the time of a step this small."""
 
-    def __init__(self, like: AdaptiveDDN) -> None:
-        self.model = model = AdaptiveDDN.from_config(like.get_config())
+    def __init__(self, like: AdaptiveDDN, folds: int) -> None:
+        self.model = model = like.blank_copy()
         model.compile(MemberAdam(like.members), auto_scale_loss=False)
         model.optimizer.build(model.trainable_variables)
         self.variables = model.variables + model.optimizer.variables
         self.take_steps = (_loop_on_jax if keras.backend.backend() == "jax" else _loop_on_tensorflow)(model)
-        self.runner = Runner(self._score, model.weights, True, 1024 * like.members * like.num_targets)
+        self.examiner = Examiner(model, folds, jit_compile=True)
 
     def averaged_state(self) -> list[Tensor]:
-        model = self.model
-        averages = dict(
-            zip(map(id, model.trainable_variables), model.optimizer.unpack(model.optimizer.averages), strict=True)
-        )
-        return snapshot([averages.get(id(weight), weight) for weight in model.weights])
+        optimizer = self.model.optimizer
+        averages = dict(zip(map(id, self.model.trainable_variables), optimizer.unpack(optimizer.averages), strict=True))
+        return snapshot([averages.get(id(weight), weight) for weight in self.model.weights])
 
-    def scores(self, state: list[Tensor], x: np.ndarray, targets: Targets) -> np.ndarray:
-        """Log-likelihoods at each widening: `(rows, widenings, members, targets)`."""
-        return self.runner.run("scores", lambda scores: scores, state, (Scaled(x), targets))
 
-    def _score(self, rows: tuple[Scaled, Targets]) -> Tensor:
-        outputs = ops.cast(self.model(rows[0], training=False), "float32")
-        widenings = self.model.log_widening[:, None, :, None] + constant(LOG_WIDENINGS)
-        latent, seen, _ = self.model.teacher_forced(outputs, rows[1], False, widenings)
-        return ops.transpose(latent.log_mass(seen.low, seen.high, seen.width) + seen.log_factor, (1, 3, 0, 2))
+_IDLE: cachetools.LRUCache[tuple[str, int], Trainer] = cachetools.LRUCache(6)
+_LOCK = threading.Lock()
 
 
 @contextmanager
 def borrow_trainer(like: AdaptiveDDN, recipe: Recipe) -> Iterator[Trainer]:
     """A trainer in the state of `like`. Compiling takes longer than a small fit, so the last few are kept."""
+    folds = like.members // len(recipe.kinds)
+    key = (like.architecture(), folds)
     with _LOCK:
-        trainer = _IDLE.pop(like.architecture(), None)
-    trainer = trainer or Trainer(like)
+        trainer = _IDLE.pop(key, None)
+    trainer = trainer or Trainer(like, folds)
     for copy, variable in zip(trainer.model.variables, like.variables, strict=True):
         copy.assign(np.array(variable))
-    trainer.model.optimizer.restart(recipe.per_member("learning_rate"), recipe.per_member("weight_decay"), recipe.steps)
+    rates, decays = (recipe.per_member(setting, folds) for setting in ("learning_rate", "weight_decay"))
+    trainer.model.optimizer.restart(rates, decays, recipe.steps)
     yield trainer
     with _LOCK:
-        _IDLE[like.architecture()] = trainer
+        _IDLE[key] = trainer
 
 
-def _loop_on_tensorflow(model: keras.Model) -> Callable[[Any], None]:
+def _loop_on_tensorflow(model: keras.Model) -> Callable[[Tensors], None]:
     import tensorflow as tf
 
-    def loop(batches: Any) -> None:
+    def loop(batches: Tensors) -> None:
         def step(i: Tensor) -> list[Tensor]:
             model.train_step(tree.map_structure(lambda stacked: stacked[i], batches))
             return [i + 1]
@@ -79,7 +69,7 @@ def _loop_on_tensorflow(model: keras.Model) -> Callable[[Any], None]:
     return tf.function(loop, jit_compile=True, autograph=False)
 
 
-def _loop_on_jax(model: keras.Model) -> Callable[[Any], None]:
+def _loop_on_jax(model: keras.Model) -> Callable[[Tensors], None]:
     import jax
 
     variables = (
@@ -90,7 +80,7 @@ def _loop_on_jax(model: keras.Model) -> Callable[[Any], None]:
     )
     scan = jax.jit(lambda state, batches: jax.lax.scan(lambda *args: model.train_step(*args)[::-1], state, batches)[0])
 
-    def loop(batches: Any) -> None:
+    def loop(batches: Tensors) -> None:
         state = scan(tuple([variable.value for variable in group] for group in variables), batches)
         for variable, value in zip(tree.flatten(variables), tree.flatten(state), strict=True):
             variable.assign(value)

@@ -4,6 +4,10 @@ A layer that takes `members` holds that many independent copies of its weights, 
 leading axis for them: `(members, batch, ...)`. That is how an ensemble trains in one graph.
 """
 
+from ddn_keras.layers.bin_decoder import BinDecoder
+from ddn_keras.layers.chain_head import ChainHead
+from ddn_keras.layers.density_head import DensityHead
+from ddn_keras.layers.feature_curves import FeatureCurves
 from ddn_keras.layers.member_dense import MemberDense
 from ddn_keras.layers.member_dropout import MemberDropout
 from ddn_keras.layers.multiscale_softmax_head import MultiscaleSoftmaxHead
@@ -13,6 +17,10 @@ from ddn_keras.layers.upsample_conv_block import UpsampleConvBlock1D, UpsampleCo
 from ddn_keras.layers.variational_bottleneck import VariationalBottleneck
 
 __all__ = [
+    "BinDecoder",
+    "ChainHead",
+    "DensityHead",
+    "FeatureCurves",
     "MemberDense",
     "MemberDropout",
     "MultiscaleSoftmaxHead",

@@ -1,14 +1,18 @@
 """Checks and conventions for the arguments that layers and models share."""
 
+from collections.abc import Callable
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 
-Shape = tuple[Any, ...]
+from ddn_keras.distributions.tensors import Tensor
+
+Shape: TypeAlias = tuple[Any, ...]  # sizes, and `None` for one that is not known yet
+Activation: TypeAlias = str | Callable[[Tensor], Tensor] | None
 
 
-def positive_int(name: str, value: Any, limit: int | None = None) -> int:
+def positive_int(name: str, value: object, limit: int | None = None) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
         raise ValueError(f"`{name}` must be a positive integer. Received: {name}={value!r}.")
     if limit is not None and int(value) > limit:

@@ -1,12 +1,10 @@
 """A dense layer for each member of an ensemble."""
 
-from typing import Any
-
 import keras
 from keras import ops
 
 from ddn_keras.distributions.tensors import Tensor
-from ddn_keras.layers.arguments import Shape, fan_in_uniform, positive_int
+from ddn_keras.layers.arguments import Activation, Shape, fan_in_uniform, positive_int
 
 
 @keras.saving.register_keras_serializable("ddn_keras")
@@ -16,7 +14,9 @@ class MemberDense(keras.Layer):
     `gain` scales the initial weights; 0 starts the layer at zero.
     """
 
-    def __init__(self, units: int, members: int, activation: Any = None, gain: float = 1.0, **kwargs: Any) -> None:
+    def __init__(
+        self, units: int, members: int, activation: Activation = None, gain: float = 1.0, **kwargs: object
+    ) -> None:
         super().__init__(**kwargs)
         self.units = positive_int("units", units)
         self.members = positive_int("members", members)
@@ -34,7 +34,7 @@ class MemberDense(keras.Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (self.members, input_shape[-2], self.units)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         activation = keras.activations.serialize(self.activation)
         own = {"units": self.units, "members": self.members, "activation": activation, "gain": self.gain}
         return super().get_config() | own

@@ -1,7 +1,6 @@
 """Dropout for an ensemble, with few random numbers."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 import numpy as np
@@ -19,7 +18,7 @@ class MemberDropout(keras.Layer):
     and one for each unit, and an entry's own is the fractional part of a large multiple of their product.
     """
 
-    def __init__(self, rates: Sequence[float], **kwargs: Any) -> None:
+    def __init__(self, rates: Sequence[float], **kwargs: object) -> None:
         super().__init__(**kwargs)
         if not all(0 <= rate < 1 for rate in rates):
             raise ValueError(f"Each dropout rate must be from 0 up to, but not including, 1. Received: {rates}.")
@@ -37,5 +36,5 @@ class MemberDropout(keras.Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         return super().get_config() | {"rates": self.rates}

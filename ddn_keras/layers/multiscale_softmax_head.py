@@ -1,7 +1,6 @@
 """The paper's partition layer: one set of logits, read at several resolutions."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import keras
 from keras import ops
@@ -22,7 +21,7 @@ class MultiscaleSoftmaxHead(keras.Layer):
         rank: how many trailing axes are bins: 1, or 2 for a grid.
     """
 
-    def __init__(self, num_scales: int = 8, rank: int = 1, **kwargs: Any) -> None:
+    def __init__(self, num_scales: int = 8, rank: int = 1, **kwargs: object) -> None:
         super().__init__(**kwargs | {"dtype": "float32"})  # also under mixed precision
         self.num_scales = positive_int("num_scales", num_scales)
         self.rank = positive_int("rank", rank, limit=2)
@@ -83,18 +82,18 @@ class MultiscaleSoftmaxHead(keras.Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         return super().get_config() | {"num_scales": self.num_scales, "rank": self.rank}
 
 
 @keras.saving.register_keras_serializable("ddn_keras")
 class MultiscaleCrossEntropy(keras.Loss):
-    def __init__(self, num_scales: int, rank: int, **kwargs: Any) -> None:
+    def __init__(self, num_scales: int, rank: int, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.head = MultiscaleSoftmaxHead(num_scales, rank)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return self.head.cross_entropy(y_true, y_pred)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         return super().get_config() | {"num_scales": self.head.num_scales, "rank": self.head.rank}

@@ -1,7 +1,6 @@
 """Learned periodic features, which let a small network follow sharp changes in one column."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 import numpy as np
@@ -39,7 +38,7 @@ class PeriodicEmbedding(keras.Layer):
         units: int = 4,
         noise: float | Sequence[float] = 0.0,
         num_chosen: int | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(**kwargs)
         self.frequency_scales = tuple(float(scale) for scale in frequency_scales)
@@ -94,6 +93,6 @@ class PeriodicEmbedding(keras.Layer):
         embedded, plain = (self.num_chosen, input_shape[1]) if self.num_chosen else (input_shape[1], 0)
         return (self.members, input_shape[0], embedded * (1 + self.units) + plain)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         own = {"frequency_scales": self.frequency_scales, "num_waves": self.num_waves, "units": self.units}
         return super().get_config() | own | {"noise": self.noise, "num_chosen": self.num_chosen}

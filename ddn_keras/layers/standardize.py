@@ -1,7 +1,5 @@
 """Centring and scaling, with statistics that keep float64's precision."""
 
-from typing import Any
-
 import keras
 import numpy as np
 from keras import ops
@@ -18,7 +16,7 @@ class Standardize(keras.Layer):
     traced graphs follow `set_weights`. Each is held as a sum of three float32 terms: JAX has no float64.
     """
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, **kwargs: object) -> None:
         super().__init__(**kwargs | {"dtype": "float32"})
 
     def build(self, input_shape: Shape) -> None:
@@ -27,6 +25,10 @@ class Standardize(keras.Layer):
     def call(self, inputs: Tensor) -> Tensor:
         scale = self.terms[0, 1]
         return (inputs - self.terms[0, 0] - self.terms[1, 0]) / ops.where(scale > 0, scale, 1.0)
+
+    def restore(self, scaled: Tensor) -> Tensor:
+        """The inverse of `call`."""
+        return scaled * self.terms[0, 1] + self.terms[0, 0]
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

@@ -1,14 +1,13 @@
 """The paper's Upsample-Conv-BatchNorm-LeakyReLU block, in one and two dimensions."""
 
 from functools import reduce
-from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
 from ddn_keras.distributions.tensors import Tensor
-from ddn_keras.layers.arguments import Shape, fan_in_uniform, member_axis, positive_int
+from ddn_keras.layers.arguments import Activation, Shape, fan_in_uniform, member_axis, positive_int
 
 
 def polyphase_weights(factor: int) -> np.ndarray:
@@ -41,10 +40,10 @@ class UpsampleConvBlock(keras.Layer):
         filters: int,
         factor: int = 4,
         batch_norm: bool = True,
-        activation: Any = "leaky_relu",
+        activation: Activation = "leaky_relu",
         members: int | None = None,
         gain: float = 1.0,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(**kwargs)
         self.filters = positive_int("filters", filters)
@@ -86,7 +85,7 @@ class UpsampleConvBlock(keras.Layer):
         sizes = input_shape[-self.rank - 1 : -1]
         return (*input_shape[: -self.rank - 1], *(size * self.factor for size in sizes), self.filters)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         return super().get_config() | {
             "filters": self.filters,
             "factor": self.factor,

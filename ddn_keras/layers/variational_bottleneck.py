@@ -1,7 +1,6 @@
 """The paper's variational layer."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 import numpy as np
@@ -33,16 +32,18 @@ class VariationalBottleneck(keras.Layer):
         members: int | None = None,
         initial_sigma: float = 1.0,
         seed: int | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(**kwargs)
         self.latent_dim = positive_int("latent_dim", latent_dim)
-        self.members, self.initial_sigma, self.seed = members, initial_sigma, seed
+        self.members = members
+        self.initial_sigma = initial_sigma
+        self.seed = seed
         values = np.asarray(beta, "float32")
         if values.shape not in ((), member_axis(members)) or not np.all(np.isfinite(values) & (values >= 0)):
             raise ValueError(f"`beta` must be a number from 0 up, or one for each member. Received: beta={beta}.")
         values = np.broadcast_to(values, member_axis(members))
-        self.beta = self.add_weight(values.shape, "zeros", trainable=False, autocast=False, name="beta")
+        self.beta = self.add_weight(values.shape, "zeros", "float32", trainable=False, autocast=False, name="beta")
         self.beta.assign(values)
         self.seed_generator = keras.random.SeedGenerator(seed)
 
@@ -75,7 +76,7 @@ class VariationalBottleneck(keras.Layer):
         rows = input_shape[:-1] if self.members is None else (self.members, input_shape[-2])
         return (*rows, self.latent_dim)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         beta = np.array(self.beta).tolist()
         own = {"latent_dim": self.latent_dim, "beta": beta, "members": self.members, "seed": self.seed}
         return super().get_config() | own | {"initial_sigma": self.initial_sigma}

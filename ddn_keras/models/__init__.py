@@ -1,7 +1,6 @@
 """The Keras models, and `build_ddn`."""
 
-from typing import Any
-
+from ddn_keras.data.streams import Data
 from ddn_keras.models.adaptive import AdaptiveDDN
 from ddn_keras.models.density_model import DensityModel
 from ddn_keras.models.paper import PaperDDN
@@ -10,7 +9,7 @@ PRESETS: dict[str, type[DensityModel]] = {"default": AdaptiveDDN, "paper": Paper
 
 
 def build_ddn(
-    num_features: int | None = None, num_targets: int = 1, preset: str = "default", **options: Any
+    num_features: int | None = None, num_targets: int = 1, preset: str = "default", **options: Data
 ) -> DensityModel:
     """A compiled Deconvolutional Density Network, ready for `fit` on data in raw units.
 

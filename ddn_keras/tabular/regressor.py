@@ -2,46 +2,45 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from ddn_keras.data import inputs
-from ddn_keras.data.arguments import Names, check_some_weight, has_names, read_labels, to_frame
+from ddn_keras import metrics
 from ddn_keras.data.encoding import Encoding
-from ddn_keras.data.summary import check_varies, representative
-from ddn_keras.data.targets import infer_supports
-from ddn_keras.distributions import Distribution, Region
+from ddn_keras.data.inputs import read_labels
+from ddn_keras.distributions import Distribution, recognition
 from ddn_keras.distributions.conformal import Calibration
-from ddn_keras.ensemble import folds
-from ddn_keras.ensemble.fitting import fit_ensemble, new_ensemble
-from ddn_keras.ensemble.recipes import choose_recipe
-from ddn_keras.ensemble.samples import Sample, divide, read_sample
-from ddn_keras.io.spill import Spill
+from ddn_keras.ensemble.fitting import fit_ensemble
+from ddn_keras.ensemble.training import Session
+from ddn_keras.ensemble.training_set import Block, Declared, Earlier, TrainingSet
+from ddn_keras.io.frames import Table, as_pandas, check_aligned
 from ddn_keras.models import AdaptiveDDN
-from ddn_keras.models.export import export_model
+from ddn_keras.models.calibrating import Calibrating
+from ddn_keras.saving.export import export_model
+from ddn_keras.saving.schema import Attachment
 
 # For the `expected_failed_checks` of scikit-learn's `check_estimator`.
-EXPECTED_FAILED_CHECKS = {
-    "check_sample_weight_equivalence_on_dense_data": "Batches and folds are random, so a weight of 2 and a "
-    "repeated row agree in distribution only."
-}
+EXPECTED_FAILED_CHECKS = dict.fromkeys(
+    ["check_sample_weight_equivalence_on_dense_data", "check_sample_weight_equivalence_on_sparse_data"],
+    "Batches and folds are random, so a weight of 2 and a repeated row agree in distribution only.",
+)
 
 
-class DDNRegressor(RegressorMixin, BaseEstimator):
+class DDNRegressor(Calibrating, RegressorMixin, BaseEstimator):
     """Predicts the whole distribution of one or several targets from a table, with nothing to tune.
 
     Args:
         quality: `"fast"`, `"standard"` or `"best"`: how many networks to train, and for how long.
-        bounds: `(low, high)` outside which the target cannot be, with `None` for an open end. By default
-            an edge is inferred only where values pile up on it, and at zero for counts.
+        bounds: `(low, high)` outside which the target cannot be, with `None` for an open end. By default a
+            target that was never negative stays so, a share stays under 1, and values that pile up mark an edge.
         resolution: the step between the target's possible values. `"auto"` recognises integers and a
             few evenly spaced levels; `None` makes the target continuous.
         random_state: makes `fit` repeatable.
@@ -54,14 +53,25 @@ class DDNRegressor(RegressorMixin, BaseEstimator):
         model_: the Keras model, an `AdaptiveDDN`, which takes `transform_features(X)`.
         encoding_: how each column is read.
         history_: each kind of member's held-out NLL, in scaled units, as training went on.
+
+    Example:
+        >>> x = np.random.default_rng(0).random((200, 1))
+        >>> visits = np.random.default_rng(1).poisson(1 + 5 * x[:, 0])
+        >>> reg = DDNRegressor("fast", random_state=0, verbose=False).fit(x, visits)
+        >>> reg.predict_distribution(x[:3]).quantile([0.05, 0.5, 0.95]).shape
+        (3, 3)
     """
+
+    # With scikit-learn's metadata routing on, a search then passes these on with no further call.
+    __metadata_request__fit = {"y_upper": True}
+    __metadata_request__score = {"y_upper": True}
 
     def __init__(
         self,
         quality: str = "standard",
-        bounds: Any = None,
-        resolution: Any = "auto",
-        random_state: Any = None,
+        bounds: recognition.Bounds = None,
+        resolution: recognition.Resolution = "auto",
+        random_state: int | np.random.RandomState | None = None,
         warm_start: bool = False,
         verbose: bool = True,
     ) -> None:
@@ -74,155 +84,137 @@ class DDNRegressor(RegressorMixin, BaseEstimator):
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        groups: Any = None,
-        y_upper: Any = None,
-        validation_data: Any = None,
-        more_rows: Iterable[Mapping[str, Any]] = (),
+        X: Table,
+        y: Table,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        y_upper: ArrayLike | None = None,
+        validation_data: tuple[Table, ...] | None = None,
+        more_rows: Iterable[Mapping[str, Table]] = (),
         backup_dir: str | Path | None = None,
-    ) -> "DDNRegressor":
+        time: str | int | bool | None = None,
+    ) -> Self:
         """Trains, validates and stops by itself.
 
         Args:
-            X: a DataFrame of numbers, text, categories, booleans and dates, or an array of numbers.
+            X: a pandas, polars or Arrow table of numbers, text, categories, booleans and dates; or an array.
             y: `(rows,)`, or `(rows, targets)`.
             sample_weight: how much each row counts. Only the ratios matter.
             groups: a label for each row. Rows of one group are never split between training and validation.
             y_upper: for censored data. The target is then between `y` and `y_upper`; either may be infinite.
-            validation_data: `(X, y)`, `(X, y, sample_weight)` or `(X, y, sample_weight, y_upper)` to
-                validate on, in place of rows held out at random.
+            validation_data: `(X, y)`, `(X, y, sample_weight)` or `(X, y, sample_weight, y_upper)`. Networks that
+                have not seen these rows choose the settings, and the ones that are kept train on them too.
             more_rows: for data larger than memory, the rest of it in blocks: dicts of `X` and `y`, and of
                 `sample_weight`, `groups` and `y_upper` if those are given. `X` is then a random sample of the
                 whole, as the encoding and the validation rows come from it alone.
             backup_dir: a folder in which progress is kept, so that the same call resumes a fit that was killed.
+            time: the name or position of the column that orders the rows; by default the first column of dates,
+                and with `False` none. The fit tests itself on the latest rows, and widens its answers past them.
         """
         old = self.model_ if self.warm_start and hasattr(self, "model_") else None
-        names: Names
-        if old:
-            frame, names, named = self._frame(X), old.target_names, hasattr(self, "feature_names_in_")
-        else:
-            frame, names, named = to_frame(X), inputs.column_names(y), has_names(X)
-        given = read_labels(len(frame), names, old.num_targets if old else None, y, sample_weight, y_upper, groups)
-        check_some_weight(given.weights)
-        frame, labels = frame[given.weights > 0], given.weighted()
-        values = representative(labels.low, labels.high)
-        check_varies(values, names)
-        supports = old.supports if old else infer_supports(labels.low, labels.high, self.resolution, self.bounds)
-        given.check_bounds([support.limits for support in supports], names)
-
+        earlier = old and Earlier(self.encoding_, old.supports, old.target_names)
         seed = 0 if backup_dir and self.random_state is None else self.random_state  # to resume, it must repeat
         rng = np.random.default_rng(check_random_state(seed).randint(2**31))
-        parts = folds.Parts(len(frame), labels.groups, rng)
-        if old:
-            encoding, x = self.encoding_, self.encoding_.transform(frame)
-        else:
-            encoding, x = Encoding.fit(frame, values, parts.of_rows)
-        encode = partial(read_sample, encoding, names, supports)
-        own_validation = None if validation_data is None else encode(*validation_data)[0]
-        blocks = (encode(**block) for block in more_rows)
-        spill = Spill(((*sample, parts.of_groups(groups, len(sample.x))) for sample, groups in blocks), rng)
 
-        recipe = choose_recipe(self.quality, len(x) + len(spill))
-        recipe = recipe.for_fine_tuning(old.members) if old else recipe
-        data = Sample(x, labels.low, labels.high, labels.weights)
-        windows, training, validation = divide(data, spill, own_validation, parts, recipe.folds, rng)
-        model = old.select(range(old.members)) if old else new_ensemble(recipe, training, supports, rng)
-        model, self.history_ = fit_ensemble(model, recipe, windows, validation, rng, self.verbose, backup_dir)
-        model.target_names = tuple(names) if names else None
-        self._adopt(model, encoding, named, None)
+        block = Block(X, y, sample_weight, y_upper, groups)
+        data = TrainingSet(block, Declared(self.resolution, self.bounds, time), earlier, rng)
+        if validation_data is not None:
+            data.validate_on(Block(*validation_data))
+        data.add(more_rows, rng)
+        model, history = fit_ensemble(data, self.quality, old, Session(rng, self.verbose, backup_dir))
+        self._adopt(model, data.encoding, history, not np.array_equal(data.rows.labels.low, data.rows.labels.high))
         return self
 
-    def transform_features(self, X: Any) -> np.ndarray:
+    def transform_features(self, X: Table) -> np.ndarray:
         """The numbers that `model_` takes."""
         check_is_fitted(self)
-        return self.encoding_.transform(self._frame(X))
+        return self.encoding_.features(self.encoding_.read(X))
 
-    def predict_distribution(self, X: Any) -> Distribution:
+    def predict_distribution(self, X: Table) -> Distribution:
         """The distribution of the target(s) for each row. Columns are found by name, and others ignored."""
-        features = inputs.Scaled(self.transform_features(X))
-        return self.model_.predict_distribution(features)
+        check_is_fitted(self)
+        return self.model_.predict_encoded(self.encoding_, self.encoding_.read(X))
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Table) -> np.ndarray:
         """The mean of each row's distribution."""
         return self.predict_distribution(X).mean()
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The mean log-likelihood. Higher is better."""
-        log_prob = self.predict_distribution(X).log_prob(y)
-        weights = np.ones(len(log_prob)) if sample_weight is None else inputs.read_weights(sample_weight, len(log_prob))
-        return float(np.average(log_prob[weights > 0], weights=weights[weights > 0]))
+    def unfamiliar(self, X: Table) -> pd.DataFrame | np.ndarray:
+        """Booleans shaped like `X`: the cells unlike any in training, for which the answers are wider.
 
-    def calibrate(self, X: Any, y: Any) -> "DDNRegressor":
-        """Prepares `predict_interval` and `predict_region`, from rows that `fit` has not seen."""
+        They are missing where training had no missing value, a new level, or far outside the training range.
+        """
+        check_is_fitted(self)
+        flags = self.encoding_.unfamiliar(self.encoding_.read(X))
+        table = as_pandas(X)
+        if not isinstance(table, pd.DataFrame):
+            return flags
+        if self.encoding_.by_name and not isinstance(table.columns, pd.RangeIndex):
+            flags = pd.DataFrame(flags, columns=self.encoding_.names).reindex(columns=map(str, table), fill_value=False)
+        return pd.DataFrame(np.asarray(flags), table.index, table.columns)
+
+    def score(
+        self, X: Table, y: Table, sample_weight: ArrayLike | None = None, y_upper: ArrayLike | None = None
+    ) -> float:
+        """The mean log-likelihood. Higher is better. A censored row scores the probability of its interval."""
         dist = self.predict_distribution(X)
-        values = read_labels(len(dist), self.model_.target_names, dist.num_targets, y).low
-        self.calibration_: Calibration | None = Calibration.fit(dist, values)
-        return self
+        if self.censored_ and y_upper is None:
+            raise ValueError(
+                "This model was fitted to censored targets, so `score` needs `y_upper`: pass `y` if none of these is "
+                "censored. For a search to pass it on, call `sklearn.set_config(enable_metadata_routing=True)`."
+            )
+        check_aligned(X, y=y, sample_weight=sample_weight, y_upper=y_upper)
+        labels = read_labels(len(dist), dist.target_names, dist.num_targets, y, sample_weight, y_upper)
+        return metrics.log_likelihood(dist, labels.low, labels.weights, None if y_upper is None else labels.high)
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
-        """Intervals that hold a new target with a probability of at least `coverage`: `(n, 2)`, or `(n, d, 2)`."""
-        return self._calibration().interval(self.predict_distribution(X), coverage)
+    @property
+    def calibration(self) -> Calibration | None:
+        check_is_fitted(self)
+        return self.model_.calibration
 
-    def predict_region(self, X: Any, coverage: float = 0.9) -> Region:
-        """Highest-density regions with the same guarantee. With several targets they are joint."""
-        return self._calibration().region(self.predict_distribution(X), coverage)
+    @calibration.setter
+    def calibration(self, calibration: Calibration | None) -> None:
+        self.model_.calibration = calibration
 
     def save(self, path: str | Path) -> None:
         """Saves everything to one `.keras` file, which `ddn_keras.load` opens."""
         check_is_fitted(self)
         parameters = self.get_params() | {"random_state": self.random_state if np.isscalar(self.random_state) else None}
-        state = {
-            "parameters": parameters,
-            "columns": self.encoding_.to_json(),
-            "named": hasattr(self, "feature_names_in_"),
-            "calibration": self.calibration_ and asdict(self.calibration_),
-            "history": self.history_.to_dict("split"),
-        }
-        self.model_.attachment = json.dumps(state, default=lambda value: value.tolist())
+        attachment = Attachment(parameters, self.encoding_.to_json(), self.history_.to_dict("split"), self.censored_)
+        self.model_.attachment = attachment.to_text()
         try:
             self.model_.save(path)
         finally:
             self.model_.attachment = None  # saved alone, it is a Keras model
 
     @classmethod
-    def from_model(cls, model: AdaptiveDDN) -> "DDNRegressor":
+    def from_model(cls, model: AdaptiveDDN) -> Self:
         """The estimator that `save` attached to `model`."""
-        state, model.attachment = json.loads(model.attachment or ""), None
-        estimator = cls(**state["parameters"])
-        calibration = state["calibration"] and Calibration(**state["calibration"])
-        estimator._adopt(model, Encoding.from_json(state["columns"]), state["named"], calibration)
-        estimator.history_ = pd.DataFrame(**state["history"]).rename_axis(index="step", columns="kind")
+        attachment = Attachment(**json.loads(model.attachment or ""))
+        model.attachment = model.encoding = None
+        history = pd.DataFrame(**attachment.history).rename_axis(index="step", columns="kind")
+        estimator = cls(**attachment.parameters)
+        estimator._adopt(model, Encoding.from_json(attachment.encoding), history, attachment.censored)
         return estimator
 
     def export(self, folder: str | Path) -> None:
         """Writes one SavedModel whose signatures take the raw columns by name."""
         check_is_fitted(self)
-        export_model(self.model_, folder, *self.encoding_.for_export())
+        export_model(self.model_, folder, self.encoding_)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags = replace(tags.input_tags, allow_nan=True)
+        tags.input_tags = replace(tags.input_tags, allow_nan=True, sparse=True)
         tags.target_tags.multi_output = True
         tags.regressor_tags.poor_score = True  # scikit-learn's check takes `score` to be R squared
         return tags
 
-    def _adopt(self, model: AdaptiveDDN, encoding: Encoding, named: bool, calibration: Calibration | None) -> None:
-        self.model_, self.encoding_, self.calibration_ = model, encoding, calibration
+    def _adopt(self, model: AdaptiveDDN, encoding: Encoding, history: pd.DataFrame, censored: bool) -> None:
+        self.model_ = model
+        self.encoding_ = encoding
+        self.history_ = history
+        self.censored_ = censored
         self.n_features_in_ = len(encoding.columns)
         self.__dict__.pop("feature_names_in_", None)
-        if named:
+        if encoding.by_name:
             self.feature_names_in_ = np.array(encoding.names, object)
-
-    def _frame(self, X: Any) -> pd.DataFrame:
-        return to_frame(X, self.encoding_.names, by_name=hasattr(self, "feature_names_in_"))
-
-    def _calibration(self) -> Calibration:
-        check_is_fitted(self)
-        if self.calibration_ is None:
-            raise ValueError(
-                "Call `calibrate(X, y)` on held-out rows first. For the model's own, uncalibrated sets, "
-                "use `predict_distribution(X).interval(coverage)` or `.hdr(coverage)`."
-            )
-        return self.calibration_

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from keras import ops
 
+from ddn_keras.distributions.families.univariate import Univariate, log_odds_grid
 from ddn_keras.distributions.tensors import TINY, Tensor, constant, safe_log, weighted_sum
-from ddn_keras.distributions.univariate import Univariate, log_odds_grid
 
 MAX_ITERATIONS = 60
 TOLERANCE = 1e-4  # in log-odds, so at most a quarter of that in probability

@@ -9,11 +9,11 @@ from keras import ops
 from scipy.special import logit
 from scipy.stats import qmc
 
-from ddn_keras.distributions.histogram import Histogram, bin_index
-from ddn_keras.distributions.mixture import mix, pick
-from ddn_keras.distributions.observed import Link, Observed
+from ddn_keras.distributions.families.histogram import Histogram, bin_index
+from ddn_keras.distributions.families.mixture import mix, pick
+from ddn_keras.distributions.families.observed import Link, Observed
+from ddn_keras.distributions.families.univariate import Univariate
 from ddn_keras.distributions.tensors import Tensor, constant, take
-from ddn_keras.distributions.univariate import Univariate
 
 NUM_NODES = 1024
 MARGINAL_COMPONENTS = 256
@@ -40,6 +40,9 @@ class Joint(ABC):
     @abstractmethod
     def marginal(self, target: int) -> Univariate: ...
 
+    def marginals(self) -> list[Univariate]:
+        return [self.marginal(target) for target in range(self.num_targets)]
+
     def nodes(self) -> tuple[Tensor, Tensor]:
         """Points and weights such that `E[f(Y)]` is about `sum(weights * f(points))`."""
         points = self.draw(constant(even_noise(NUM_NODES, self.num_targets + 1)[None]))
@@ -49,6 +52,13 @@ class Joint(ABC):
         points, _ = self.nodes()
         best = ops.argmax(self.log_prob(points), axis=-1)
         return ops.take_along_axis(points, best[:, None, None], axis=1)[:, 0]
+
+
+Family = Univariate | Joint
+
+
+def marginals(family: Family) -> list[Univariate]:
+    return family.marginals() if isinstance(family, Joint) else [family]
 
 
 @dataclass
@@ -117,9 +127,22 @@ class Chain(Joint):
 
     def marginal(self, target: int) -> Univariate:
         """Exact for the first target. A later one mixes its conditionals over even draws of the earlier ones."""
-        count = max(MARGINAL_COMPONENTS // self.log_weights.shape[0], 16) if target else 1
-        noise, log_weights = self._share_out(count)
-        parameters = self.parameters(target, self._draw_members(noise, target))
+        noise, log_weights = self._share_out(self._draws_for_marginals() if target else 1)
+        return self._mix_conditionals(self._draw_members(noise, target), log_weights)
+
+    def marginals(self) -> list[Univariate]:
+        """They share one chain of draws, so the work grows with the targets and not with their square."""
+        noise, log_weights = self._share_out(self._draws_for_marginals())
+        draws = self._draw_members(noise, self.num_targets - 1)
+        later = [self._mix_conditionals(draws[:target], log_weights) for target in range(1, self.num_targets)]
+        return [self.marginal(0), *later]
+
+    def _draws_for_marginals(self) -> int:
+        return max(MARGINAL_COMPONENTS // self.log_weights.shape[0], 16)
+
+    def _mix_conditionals(self, earlier: list[Tensor], log_weights: Tensor) -> Univariate:
+        target = len(earlier)
+        parameters = self.parameters(target, earlier)
         components = ops.reshape(ops.swapaxes(parameters, 1, 2), (log_weights.shape[0], -1, parameters.shape[-1]))
         return Observed(mix(self.latent(target, components), log_weights[:, None, None]), self.links[target])
 

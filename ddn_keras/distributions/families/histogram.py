@@ -1,14 +1,15 @@
 """A histogram over the quantiles of a base distribution."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from keras import ops
 from scipy.special import logit, roots_laguerre
 
-from ddn_keras.distributions.bin_table import BinTable
-from ddn_keras.distributions.tensors import TINY, Tensor, constant, safe_log
-from ddn_keras.distributions.univariate import GAUSS_POINTS, MAX_LOG_ODDS, Univariate, mass_between
+from ddn_keras.distributions.families.bin_table import BinTable
+from ddn_keras.distributions.families.univariate import GAUSS_POINTS, MAX_LOG_ODDS, Univariate, mass_between
+from ddn_keras.distributions.tensors import TINY, Tensor, constant, safe_log, weighted_sum
 
 TAIL_NODES = 8
 
@@ -88,16 +89,36 @@ class Histogram(Univariate):
         return knots + ops.zeros_like(self.log_masses[..., :1])
 
     def nodes(self) -> tuple[Tensor, Tensor]:
-        # Two Gauss-Legendre nodes in each inner bin; Gauss-Laguerre in the two that decay exponentially.
-        depths, tail_weights = roots_laguerre(TAIL_NODES)
-        tail = logit(np.exp(-depths) / self.num_bins)
-        inner = [logit((np.arange(1, self.num_bins - 1) + share) / self.num_bins) for share in GAUSS_POINTS]
-        bins = np.concatenate(
-            [[0] * TAIL_NODES, *[np.arange(1, self.num_bins - 1)] * 2, [self.num_bins - 1] * TAIL_NODES]
-        )
-        shares = np.concatenate([tail_weights, np.full(2 * self.num_bins - 4, 0.5), tail_weights])
+        log_odds, bins, shares = _quadrature(self.num_bins)
         weights = self.bins.mass(ops.convert_to_tensor(bins, "int32")) * constant(shares)
-        return self.base.invert(constant(np.concatenate([tail, *inner, -tail]))) + ops.zeros_like(weights), weights
+        return self.base.invert(constant(log_odds)) + ops.zeros_like(weights), weights
+
+    def expect_in_bins(self, f: Callable[[Tensor], Tensor]) -> Tensor:
+        """`E[f(Y)]` given each bin, `(*batch, N)`."""
+        log_odds, bins, shares = _quadrature(self.num_bins)
+        values = f(self.base.invert(constant(log_odds)))
+        return ops.matmul(values, constant(shares[:, None] * np.eye(self.num_bins)[bins]))
+
+    def rough_moments(self) -> tuple[Tensor, Tensor]:
+        """The mean and the variance, `(*batch, 1)`, as if each bin's mass were at its middle."""
+        middles = self.base.invert(constant(logit((np.arange(self.num_bins) + 0.5) / self.num_bins)))
+        masses = ops.exp(self.log_masses)
+        mean = weighted_sum(masses, middles, -1)[..., None]
+        return mean, weighted_sum(masses, ops.square(middles - mean), -1)[..., None]
+
+
+def _quadrature(num_bins: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each node's level under the base, its bin, and its share of that bin.
+
+    Two Gauss-Legendre nodes in each inner bin; Gauss-Laguerre in the two that decay exponentially.
+    """
+    depths, tail_shares = roots_laguerre(TAIL_NODES)
+    tail = logit(np.exp(-depths) / num_bins)
+    inner_bins = np.arange(1, num_bins - 1)
+    inner = [logit((inner_bins + share) / num_bins) for share in GAUSS_POINTS]
+    bins = np.concatenate([[0] * TAIL_NODES, inner_bins, inner_bins, [num_bins - 1] * TAIL_NODES])
+    shares = np.concatenate([tail_shares, np.full(2 * len(inner_bins), 0.5), tail_shares])
+    return np.concatenate([tail, *inner, -tail]), bins, shares
 
 
 def bin_index(base: Univariate, y: Tensor, num_bins: int) -> Tensor:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from keras import ops
 
+from ddn_keras.distributions.families.univariate import Univariate
 from ddn_keras.distributions.tensors import Tensor
-from ddn_keras.distributions.univariate import Univariate
 
 TAIL_SCALE = 0.1
 

@@ -8,6 +8,7 @@ from keras import ops
 from ddn_keras.distributions.tensors import Tensor
 
 POWERS = (0.6, 0.35, 0.2)  # never 0: under a logarithm, logistic tails can make the mean infinite
+WIDTHS = (1.0, 0.2)  # of the straight part, as shares of the distance to the median
 MIN_GAIN = 0.15  # nats a row that a warp must add to the marginal likelihood
 
 
@@ -38,6 +39,13 @@ class Warp(NamedTuple):
         return bend - ops.log(self.width * self.spread)
 
 
+def typical_values(y: np.ndarray, weights: np.ndarray, size: int = 10_000) -> np.ndarray:
+    """Sorted values that stand for weighted `y`, not all equal unless `y` is."""
+    values = np.quantile(y, (np.arange(size) + 0.5) / size, weights=weights, method="inverted_cdf")
+    values[0], values[-1] = y.min(), y.max()
+    return values
+
+
 def fit_warp(y: np.ndarray, powers: tuple[float, ...] = POWERS) -> Warp:
     """The warp under which sorted values `y`, not all equal, look most like a normal sample."""
     distinct = np.unique(y)
@@ -58,7 +66,7 @@ def fit_warp(y: np.ndarray, powers: tuple[float, ...] = POWERS) -> Warp:
         score(centre, share * reach, power)
         for centre, reach in anchors
         if reach > 0
-        for share in (1.0, 0.2)
+        for share in WIDTHS
         for power in powers
     ]
     best = max(bent, key=lambda candidate: candidate[0])

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from keras import ops
 
+from ddn_keras.distributions.families.univariate import Cells, Univariate
+from ddn_keras.distributions.families.warp import Warp
 from ddn_keras.distributions.support import LARGEST, LATTICE_TOLERANCE, POINT_MASS_WIDTH, Support
 from ddn_keras.distributions.tensors import FAR, Tensor, insert, safe_log
-from ddn_keras.distributions.univariate import Cells, Univariate
-from ddn_keras.distributions.warp import Warp
 
 GAP = 0.5  # the stretch of the latent line that a point mass between the bounds owns
 POINT_WIDTH = 1e-9  # an exact value is an interval this narrow, so that one likelihood serves all rows
