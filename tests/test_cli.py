@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from ddn_keras import load
 from ddn_keras.cli import app
-from ddn_keras.io import sheets
+from ddn_keras.io import text_files
 from tests.conftest import needs_tensorflow
 
 pytestmark = pytest.mark.xdist_group("plain")  # shares compiled code with the estimator's tests
@@ -67,7 +67,7 @@ def test_fit_reports_the_columns_and_beats_the_baseline(folder):
 
 
 def test_predictions_equal_the_python_apis_and_keep_ids_as_text(folder, monkeypatch):
-    monkeypatch.setattr(sheets, "BLOCK_ROWS", 1000)
+    monkeypatch.setattr(text_files, "BLOCK_ROWS", 1000)
     table = pd.concat([pd.read_csv(folder / "clean.csv", dtype={"id": str})] * 6)
     table.to_csv(folder / "long.csv", index=False)
     options = ["--quantiles", "0.05,0.5", "--interval", "0.8", "--above", "50", "--samples", "2", "--keep", "ID"]

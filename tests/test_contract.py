@@ -70,8 +70,8 @@ def case(request):
         model.compile(jit_compile=True)
     history = model.fit(x, y, batch_size=64, epochs=6, verbose=0).history
     if request.param == "chain":  # members that differ in weight and in width
-        model.member_logits.assign([0.0, 1.0])
-        model.log_widening.assign([[0.5, 0.5], [0.0, 0.0]])
+        model.head.member_logits.assign([0.0, 1.0])
+        model.head.log_widening.assign([[0.5, 0.5], [0.0, 0.0]])
     dist = model.predict_distribution(x[:ROWS])
     one, values = dist.marginal(-1), y.reshape(len(y), -1)[:, -1]
     # A grid fine enough for quadrature, on which counts and point masses fall just left of a node.

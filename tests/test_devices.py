@@ -21,7 +21,7 @@ def train(rows):
     y, weights = x[:, 0] + rng.normal(size=rows), rng.exponential(size=rows) ** 2
     model = build_ddn(2, beta=0.1, depth=1, filters=(), num_bins=16, num_scales=2, seed=0)
     model.compile(keras.optimizers.SGD(0.05))
-    model.parts["bottleneck"].initial_sigma = 1e-6  # each device draws noise of its own
+    model.head.parts["bottleneck"].initial_sigma = 1e-6  # each device draws noise of its own
     return model, tf.data.Dataset.from_tensor_slices((x, y, weights)).batch(64, rows % 64 == 0), x, y
 
 def report(model, data, x, y):

@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from ddn_keras import build_ddn, metrics
-from ddn_keras.distributions.region import merge_cells
 from ddn_keras.distributions.families.univariate import Cells
+from ddn_keras.distributions.region import merge_cells
 
 pytestmark = pytest.mark.xdist_group("distribution")
 
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.xdist_group("distribution")
 def flat_model(y, **options):
     model = build_ddn(1, jit_compile=False, **options)
     model.adapt(np.linspace(0, 1, len(y)), y)
-    last = model.parts["blocks"][-1]
+    last = model.head.parts["decoder"].blocks[-1]
     last.set_weights([0 * weight for weight in last.get_weights()])
     return model
 

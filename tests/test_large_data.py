@@ -7,8 +7,8 @@ import pytest
 
 from ddn_keras import build_ddn, load, read_shards
 from ddn_keras.data import summary
-from ddn_keras.ensemble import backup, folds, samples, training
-from ddn_keras.io import shards, sheets, spill
+from ddn_keras.ensemble import backup, folds, training
+from ddn_keras.io import shards, spill, text_files
 from tests.test_cli import ddn
 from tests.test_regressor import fast, plain_group, plain_table
 
@@ -16,7 +16,7 @@ from tests.test_regressor import fast, plain_group, plain_table
 @pytest.fixture
 def small_memory(monkeypatch):
     monkeypatch.setattr(spill, "WINDOW_BYTES", 2**14)
-    monkeypatch.setattr(sheets, "BLOCK_ROWS", 500)
+    monkeypatch.setattr(text_files, "BLOCK_ROWS", 500)
     monkeypatch.setattr(shards, "SAMPLE_ROWS", (60, 60))
 
 

@@ -14,8 +14,8 @@ from ddn_keras.data.encoding import Encoding
 from ddn_keras.distributions.families.histogram import Histogram
 from ddn_keras.distributions.families.logistic import Logistic
 from ddn_keras.distributions.families.mixture import Mixture
-from ddn_keras.distributions.runner import compile_function
 from ddn_keras.distributions.families.warp import Warp, fit_warp
+from ddn_keras.distributions.runner import compile_function
 from ddn_keras.io import cells, sheets
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)

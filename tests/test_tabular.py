@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 
 from ddn_keras.data.encoding import Encoding
-from ddn_keras.data.summary import recording_step
-from ddn_keras.distributions.recognition import infer_support
+from ddn_keras.distributions.recognition import infer_support, recording_step
 from ddn_keras.distributions.support import Support
 from ddn_keras.ensemble import folds
 

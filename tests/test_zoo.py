@@ -8,7 +8,7 @@ import pytest
 
 from ddn_keras import load, metrics, zoo
 from ddn_keras.datasets import UCI_TABLES, load_uci
-from ddn_keras.saving.files import FORMAT_VERSION
+from ddn_keras.saving.schema import FORMAT_VERSION
 from tests.conftest import needs_data, needs_tensorflow, run_python
 from zoo.train import held_out
 

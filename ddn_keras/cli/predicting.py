@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.csv
 
-from ddn_keras.cli.opening import Model, Source, open_model, read_features, writing
+from ddn_keras.cli.opening import Model, Source, on_disk, open_model, read_features, writing
 from ddn_keras.distributions import Distribution
 from ddn_keras.distributions.conformal import Calibration
 from ddn_keras.io import cells, sheets

@@ -17,6 +17,7 @@ ONE_HOT_LEVELS = 12
 PRIOR_ROWS = 10  # a level's statistics are shrunk as if it had this many more, average, rows
 ENOUGH_ROWS = 10  # to learn what a missing value, or a new level, means
 FAR_OUT = 0.5  # of the training range's length: a value that far outside it is unfamiliar
+NUM_TYPICAL = 16
 DAY = 86_400.0
 CYCLES = (DAY, 7 * DAY, 365.2425 * DAY)
 SYNONYMS = [("1", "true", "yes"), ("0", "false", "no"), ("", *sorted(cells.MISSING))]
@@ -35,6 +36,8 @@ class Number:
         missing_rows: how many training rows had none.
         variance: for each target, what the latent variable's variance gains when this column is unknown.
         unit, day_first: see `cells.Kind`.
+        typical: evenly spaced quantiles, and missing values in their share: what explanations compare a cell with.
+        direction: 1 if the target must rise with it, -1 if it must fall, and otherwise 0.
     """
 
     name: str
@@ -48,19 +51,24 @@ class Number:
     variance: list[float] = field(default_factory=list)
     unit: str = ""
     day_first: bool | None = None
+    typical: list[float] = field(default_factory=list)
+    direction: int = 0
 
     @classmethod
-    def fit(cls, name: str, column: pd.Series, kind: cells.Kind) -> "Number":
+    def fit(cls, name: str, column: pd.Series, kind: cells.Kind, direction: int = 0) -> "Number":
         x = to_floats(column)
         missing_rows = int(np.isnan(x).sum())
         flags_missing = 0 < missing_rows < len(x)
         number = cls(name, [], [], kind.holds == "date", [], flags_missing, missing_rows, None)
-        number.unit, number.day_first = kind.unit, kind.day_first
+        number.unit = kind.unit
+        number.day_first = kind.day_first
+        number.direction = direction
+        number.typical = typical_cells(x)
         x = x[np.isfinite(x)]
         if len(x) and np.ptp(x) > 0:
             number.knots, number.values = fit_curve(x)
             number.seen = [float(x.min()), float(x.max())]
-            periods = CYCLES if number.is_date else ()
+            periods = CYCLES if number.is_date and not direction else ()
             number.cycles = [period for period in periods if np.ptp(x) > 1.5 * period and np.ptp(x % period) > 0]
         return number
 
@@ -91,14 +99,19 @@ class Number:
     def doubt(self, x: Tensor, xp: ModuleType = np) -> Tensor:
         """How many times `variance` each cell adds: 1 if it is as good as unknown, and up to 2 further out."""
         doubt = xp.zeros_like(x)
-        if self.seen:
-            low, high = np.array(self.seen)
-            distance = xp.maximum(low - x, x - high) / (FAR_OUT * (high - low))
+        if self.seen and not self.direction:  # a wider answer would move its two tails in opposite directions
+            distance = self._distance(x, xp)
             doubt = xp.square(xp.clip(2 * distance - 1, 0.0, 1.0)) + 1 - 1 / xp.maximum(distance, np.float64(1))
         return xp.where(xp.isnan(x), _unlearned(self.missing_rows) * bool(self.knots), doubt)
 
     def unfamiliar(self, x: np.ndarray) -> np.ndarray:
-        return self.doubt(x) >= 1
+        is_far = self._distance(x, np) >= 1 if self.seen else False
+        return (self.doubt(x) >= 1) | is_far
+
+    def _distance(self, x: Tensor, xp: ModuleType) -> Tensor:
+        """From the training range, such that it is 1 at `FAR_OUT`."""
+        low, high = np.array(self.seen)
+        return xp.maximum(low - x, x - high) / (FAR_OUT * (high - low))
 
     def extend(self, x: np.ndarray) -> None:
         """Counts further training rows as seen."""
@@ -108,6 +121,7 @@ class Number:
 
     def describe(self) -> str:
         holds = ("date" if self.is_date else "number") + (f", in {self.unit}" if self.unit else "")
+        holds += {0: "", 1: ", increasing", -1: ", decreasing"}[self.direction]
         if self.flags_missing:
             return f"{holds if self.knots else 'constant'}, with missing values"
         return holds if self.knots else "NOT USED: empty or constant"
@@ -122,7 +136,7 @@ class Category:
 
     Attributes:
         rare_rows: how many training rows had a level of their own, and so taught what a new level means.
-        variance: as for `Number`.
+        variance, typical: as for `Number`. The second holds positions in `levels`.
     """
 
     name: str
@@ -130,6 +144,7 @@ class Category:
     table: list[list[float]]
     rare_rows: int
     variance: list[float] = field(default_factory=list)
+    typical: list[float] = field(default_factory=list)
 
     @classmethod
     def fit(cls, name: str, column: pd.Series, ranks: np.ndarray, folds: np.ndarray) -> tuple["Category", np.ndarray]:
@@ -141,10 +156,11 @@ class Category:
         levels = counts.index[counts > 1]  # one row teaches nothing, and an identifier is not worth storing
         codes = levels.get_indexer(pd.Index(labels))
         size, rare_rows = len(levels), len(counts) - len(levels)
+        typical = typical_cells(np.where(codes < 0, size, codes))
         one_hot = np.eye(size + 1, min(size, ONE_HOT_LEVELS) if len(counts) > 1 else 0)
         if size <= ONE_HOT_LEVELS:
             one_hot[-1] = one_hot[codes].mean(axis=0) * (rare_rows == 0)  # unseen: average, or like the rare
-            return cls(name, levels.tolist(), one_hot.tolist(), rare_rows), one_hot[codes]
+            return cls(name, levels.tolist(), one_hot.tolist(), rare_rows, [], typical), one_hot[codes]
 
         def table(rows: np.ndarray) -> np.ndarray:
             known = rows & (codes >= 0)
@@ -162,7 +178,7 @@ class Category:
         features = np.empty((len(codes), whole.shape[1]))
         for fold in np.unique(folds):
             features[folds == fold] = table(folds != fold)[codes[folds == fold]]
-        return cls(name, levels.tolist(), whole.round(5).tolist(), rare_rows), features
+        return cls(name, levels.tolist(), whole.round(5).tolist(), rare_rows, [], typical), features
 
     @property
     def kind(self) -> cells.Kind:
@@ -204,6 +220,7 @@ class Category:
         self.levels = []
         self.table = [usual_features.astype(float).round(5).tolist()]
         self.variance = []
+        self.typical = [0] * NUM_TYPICAL
         self.__dict__.pop("spellings", None)
 
     def describe(self) -> str:
@@ -217,6 +234,12 @@ def to_floats(column: pd.Series) -> np.ndarray:
     if column.dtype.kind == "M":
         column = (column - pd.Timestamp(0, tz="UTC").as_unit("s")).dt.total_seconds()
     return column.to_numpy(float)
+
+
+def typical_cells(values: np.ndarray) -> list[float]:
+    """The middle one of each of `NUM_TYPICAL` equal slices of the sorted `values`."""
+    places = (np.arange(NUM_TYPICAL) + 0.5) / NUM_TYPICAL * len(values)
+    return np.sort(values)[places.astype(int)].tolist()
 
 
 def fit_curve(x: np.ndarray) -> tuple[list[float], list[float]]:

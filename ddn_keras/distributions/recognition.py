@@ -79,6 +79,13 @@ def infer_support(
     return replace(support, low=least, high=most, inferred=True)
 
 
+def accumulating_support(y: np.ndarray, resolution: Resolution) -> Support:
+    """Of a sum over an exposure: it is zero over a short enough one, and has no ceiling."""
+    with_zero = np.append(y, 0.0)
+    step = infer_supports(with_zero[:, None], with_zero[:, None], resolution, None)[0].resolution
+    return Support(step, point_masses=() if step else (0.0,), low=0.0)
+
+
 def widen_edges(support: Support, low: np.ndarray, high: np.ndarray) -> Support:
     """`support`, without any inferred edge that new targets have passed. One that was never negative stays so."""
     if not support.inferred:

@@ -35,6 +35,7 @@ class Runner:
     row_cost: int
     point_cost: int = 1
     recipe: tuple[Callable[..., "Runner"], tuple[object, ...]] | None = None
+    chunk_rows: tuple[int, ...] = CHUNK_ROWS
     _compiled: dict[Hashable, Function] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -74,7 +75,7 @@ class Runner:
     ) -> Tensors:
         count = len(tree.flatten(arrays)[0])
         affordable = max(CHUNK_FLOATS // (self.row_cost + self.point_cost * num_points), 1)
-        needed = next((size for size in CHUNK_ROWS if size >= count), CHUNK_ROWS[-1])
+        needed = next((size for size in self.chunk_rows if size >= count), self.chunk_rows[-1])
         size = min(needed, 1 << (affordable.bit_length() - 1))
         function = self._compile(key, query)
 

@@ -1,5 +1,7 @@
 """AdamW for members that share their variables but must not affect each other."""
 
+from types import ModuleType
+
 import keras
 import numpy as np
 from keras import ops
@@ -41,10 +43,10 @@ class MemberAdam(keras.Optimizer):
             variable.assign(np.array(value, "float32"))
         self.iterations.assign(0)
 
-    def unpack(self, packed: Tensor) -> list[Tensor]:
+    def unpack(self, packed: Tensor, xp: ModuleType = ops) -> list[Tensor]:
         """One array for each variable, from `values` or `averages`."""
         spans = zip(self._trainable_variables, [0, *self.ends], self.ends, strict=False)
-        return [ops.reshape(packed[:, start:end], variable.shape) for variable, start, end in spans]
+        return [xp.reshape(packed[:, start:end], variable.shape) for variable, start, end in spans]
 
     def _backend_update_step(
         self, grads: list[Tensor], trainable_variables: list[keras.Variable], learning_rate: Tensor

@@ -1,6 +1,7 @@
 """What to train for a table of a given size: plain data, chosen by `quality`."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,7 @@ STEPS_PER_CALL = 50  # every count of steps is a multiple of this
 class Kind:
     """One way to set up a member. No setting wins on every table, so each kind is tried on every fold."""
 
+    name: str
     frequency_scale: float
     learning_rate: float
     input_noise: float = 0.0
@@ -23,6 +25,8 @@ class Kind:
 
 @dataclass(frozen=True)
 class Recipe:
+    """How to train the members of one model."""
+
     kinds: tuple[Kind, ...]
     folds: int
     steps: int
@@ -32,47 +36,85 @@ class Recipe:
     def per_member(self, setting: str, folds: int) -> list[float]:
         return [getattr(kind, setting) for kind in self.kinds for _ in range(folds)]
 
+    def lengthened(self, factor: float) -> "Recipe":
+        return replace(self, steps=max(round(self.steps * factor / STEPS_PER_CALL), 1) * STEPS_PER_CALL)
+
     def for_fine_tuning(self, members: int) -> "Recipe":
         """The members go on as one kind, gently, for half the steps, each with a fold of its own."""
-        steps = self.steps // (2 * STEPS_PER_CALL) * STEPS_PER_CALL
-        return replace(self, kinds=(Kind(0.0, 2e-3),), folds=members, steps=steps)
+        return replace(self, kinds=(FINE_TUNING,), folds=members).lengthened(0.5)
+
+
+class Plan(NamedTuple):
+    """`learners` names the teachers that are not networks: see `ddn_keras.ensemble.learners`."""
+
+    teachers: Recipe
+    learners: tuple[str, ...]
+    student: Recipe
 
 
 LARGE_TABLE = 7_000  # rows
 WIDE = 20  # features
 VERY_WIDE = 100
 PERIODIC_FEATURES = 32  # in a very wide table, only the features that trees rank highest get periodic embeddings
+JOINT_WIDTH = 96  # of a student for several targets, which runs once for each target of each draw
 
 # For small tables. At a beta of 0.02 the bins' shape hardly varies by row, so two kinds have far less.
-PRECISE = Kind(0.4, 1.5e-2, screened_from=WIDE)
-DETAILED = Kind(1.3, 1e-2)
-CAUTIOUS = Kind(0.15, 3e-3, input_noise=0.15, beta=0.002, screened_from=2)
-FIXED = Kind(0.0, 1e-2, weight_decay=0.3, beta=0.0003, moving_grid=False, screened_from=2)
-JITTERED = Kind(0.7, 1e-2, input_noise=0.04, screened_from=WIDE)
+PRECISE = Kind("flexible", 0.4, 1.5e-2, screened_from=WIDE)
+DETAILED = Kind("detailed", 1.3, 1e-2)
+CAUTIOUS = Kind("cautious", 0.15, 3e-3, input_noise=0.15, beta=0.002, screened_from=2)
+FIXED = Kind("fixed bins", 0.0, 1e-2, weight_decay=0.3, beta=0.0003, moving_grid=False, screened_from=2)
+JITTERED = Kind("noisy inputs", 0.7, 1e-2, input_noise=0.04, screened_from=WIDE)
 # For large ones, whose networks are larger and need dropout.
-SHARP = Kind(4.0, 5e-3, dropout=0.1)
-SMOOTH = Kind(0.3, 8e-3, dropout=0.03, weight_decay=0.1, screened_from=WIDE)
-SMOOTH_FIXED = Kind(0.3, 8e-3, dropout=0.05, weight_decay=0.1, beta=0.002, moving_grid=False, screened_from=WIDE)
-SHARP_FIXED = Kind(3.0, 5e-3, dropout=0.15, beta=0.002, moving_grid=False)
-FINEST = Kind(40.0, 5e-3, dropout=0.1)  # for numbers whose exact values tell batches of rows apart
+SHARP = Kind("detailed", 4.0, 5e-3, dropout=0.1)
+SMOOTH = Kind("smooth", 0.3, 8e-3, dropout=0.03, weight_decay=0.1, screened_from=WIDE)
+SMOOTH_FIXED = replace(SMOOTH, name="smooth, fixed bins", dropout=0.05, beta=0.002, moving_grid=False)
+SHARP_FIXED = Kind("detailed, fixed bins", 3.0, 5e-3, dropout=0.15, beta=0.002, moving_grid=False)
+FINEST = Kind("finest detail", 40.0, 5e-3, dropout=0.1)  # for numbers whose exact values tell batches of rows apart
 
+FINE_TUNING = Kind("fine-tuned", 0.0, 2e-3)
+STUDENT = Kind("student", 1.0, 1e-2, beta=0.0003)
+
+LEARNERS = ("process", "kernel", "forest", "boosting")
 LARGE_NETWORK = {"hidden_units": 128, "depth": 3}
-SMALL_RECIPES = {
-    "fast": Recipe((PRECISE, FIXED), 3, 800, 64, {}),
-    "standard": Recipe((PRECISE, DETAILED, CAUTIOUS, FIXED), 5, 1500, 64, {}),
-    "best": Recipe((PRECISE, DETAILED, CAUTIOUS, FIXED, JITTERED), 10, 3000, 64, {"depth": 3}),
+SMALL_PLANS = {
+    "fast": Plan(Recipe((PRECISE, FIXED), 3, 600, 64, {}), (), Recipe((STUDENT,), 1, 600, 128, {"depth": 3})),
+    "standard": Plan(
+        Recipe((PRECISE, DETAILED, CAUTIOUS, FIXED), 3, 1200, 64, {}),
+        LEARNERS,
+        Recipe((STUDENT,), 1, 1500, 128, LARGE_NETWORK),
+    ),
+    "best": Plan(
+        Recipe((PRECISE, DETAILED, CAUTIOUS, FIXED, JITTERED), 10, 2500, 64, {"depth": 3}),
+        LEARNERS,
+        Recipe((STUDENT,), 1, 6000, 256, LARGE_NETWORK),
+    ),
 }
-LARGE_RECIPES = {
-    "fast": Recipe((SMOOTH, SMOOTH_FIXED), 1, 2000, 256, LARGE_NETWORK),
-    "standard": Recipe((SHARP, SMOOTH, SMOOTH_FIXED), 3, 4000, 256, LARGE_NETWORK),
-    "best": Recipe((SHARP, SMOOTH, SMOOTH_FIXED, SHARP_FIXED, FINEST), 5, 8000, 256, LARGE_NETWORK),
+LARGE_PLANS = {
+    "fast": Plan(
+        Recipe((SMOOTH, SMOOTH_FIXED), 1, 1500, 256, LARGE_NETWORK), (), Recipe((STUDENT,), 1, 1500, 256, LARGE_NETWORK)
+    ),
+    "standard": Plan(
+        Recipe((SHARP, SMOOTH, SMOOTH_FIXED), 2, 4000, 256, LARGE_NETWORK),
+        LEARNERS,
+        Recipe((STUDENT,), 1, 8000, 256, LARGE_NETWORK),
+    ),
+    "best": Plan(
+        Recipe((SHARP, SMOOTH, SMOOTH_FIXED, SHARP_FIXED, FINEST), 4, 8000, 256, LARGE_NETWORK),
+        LEARNERS,
+        Recipe((STUDENT,), 1, 24000, 256, {"hidden_units": 256, "depth": 3}),
+    ),
 }
 
 
-def choose_recipe(quality: str, num_rows: int) -> Recipe:
-    """Past the size that a recipe was made for, its steps grow as the square root of the rows."""
-    if quality not in SMALL_RECIPES:
-        raise ValueError(f"`quality` must be one of {list(SMALL_RECIPES)}. Received: quality={quality!r}.")
-    recipes, made_for = (SMALL_RECIPES, 1_000) if num_rows < LARGE_TABLE else (LARGE_RECIPES, 50_000)
-    steps = recipes[quality].steps * np.sqrt(max(num_rows / made_for, 1))
-    return replace(recipes[quality], steps=round(steps / STEPS_PER_CALL) * STEPS_PER_CALL)
+def choose_plan(quality: str, num_rows: int, num_targets: int) -> Plan:
+    """Past the size that a plan was made for, its steps grow as the square root of the rows."""
+    if quality not in SMALL_PLANS:
+        raise ValueError(f"`quality` must be one of {list(SMALL_PLANS)}. Received: quality={quality!r}.")
+    plans, made_for = (SMALL_PLANS, 1_000) if num_rows < LARGE_TABLE else (LARGE_PLANS, 50_000)
+    teachers, learners, student = plans[quality]
+    growth = np.sqrt(max(num_rows / made_for, 1))
+    if num_targets > 1:
+        learners = ()
+        student = replace(student, network={"hidden_units": JOINT_WIDTH, "depth": 2})
+        growth *= min(np.sqrt(4 / num_targets), 1)  # the targets share a head, so each step teaches it more
+    return Plan(teachers.lengthened(growth), learners, student.lengthened(growth))

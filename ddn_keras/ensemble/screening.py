@@ -4,8 +4,16 @@ import numpy as np
 from scipy import stats
 from sklearn.ensemble import ExtraTreesRegressor
 
+from ddn_keras.ensemble.folds import Folds, Rows
+
 SCREENING_ROWS = 2_000  # or more, in a narrow table
 SCREENING_CELLS = 40_000
+
+
+def screen_folds(rows: Rows, folds: Folds, rng: np.random.Generator) -> np.ndarray:
+    """`(folds, features)`: each fold's `screen`, of its own training rows."""
+    y = rows.labels.values
+    return np.array([screen(rows.x, y, np.flatnonzero(own), rng) for own in folds.trains_on(rows).T])
 
 
 def screen(x: np.ndarray, y: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:

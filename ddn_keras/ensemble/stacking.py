@@ -1,14 +1,16 @@
 """Weights and widens the kinds of member, using only rows that they did not train on."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
 from ddn_keras.models import held_out
-from ddn_keras.models.held_out import Answers, Questions
+from ddn_keras.models.held_out import Answers, Observe, Questions
 
 PRIOR_ROWS = 1.0
-MIN_WEIGHT = 0.02  # a kind that earns less is not worth its prediction time
+MIN_WEIGHT = 0.02  # a kind that earns less is left out
 NARROWING_COST = 1.0  # nats in all, for each step: intervals are narrowed on evidence only
 # Held-out rows see one fold at a time, but predictions mix the folds. That already covers a member's misses,
 # which is much of what a weak kind earns its weight for. So the strong kinds are favoured a little further.
@@ -16,22 +18,30 @@ FOLD_FAVOURING = 0.5
 CRPS_CELLS = 4_000  # rows times targets
 
 
-def stack(answers: Answers, rows: Questions, moving: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The kinds' weights, `(kinds,)`, and the logs of their widenings, `(kinds, targets)`.
+class Stack(NamedTuple):
+    """The kinds' weights, `(kinds,)`; the logs of their widenings, `(kinds, targets)`; and the score of the whole."""
 
-    A mixture is wider than its parts, so after each kind is widened alone, all are narrowed together.
+    shares: np.ndarray
+    log_widenings: np.ndarray
+    score: float
+
+
+def stack(answers: Answers, rows: Questions, moving: np.ndarray, observe: Observe | None) -> Stack:
+    """A mixture is wider than its parts, so after each kind is widened alone, all are narrowed together.
+
     Only the kinds whose grid is `moving` can be: narrowing a fixed grid would shift its peaks.
     """
     alone = held_out.best_widenings(answers, rows)
     steps = np.linspace(0, 3, 7)  # of `LOG_WIDENINGS`
     positions = alone - steps[:, None, None] * moving[:, None]
-    distances = None if held_out.is_censored(rows) else _distances(answers, rows)
+    distances = _distances(observe(answers.latent_quantiles), rows) if observe else None
     log_likelihoods = (_read_at(answers.log_likelihoods, position).sum(axis=-1) for position in positions)
     fits = [_fit_shares(each, distances, rows.weights) for each in log_likelihoods]
-    best = int(np.argmax([score for _, score in fits] - NARROWING_COST * steps))
+    scores = [score for _, score in fits] - NARROWING_COST * steps
+    best = int(np.argmax(scores))
     shares = fits[best][0] ** (1 + FOLD_FAVOURING)
     shares = np.where(shares >= MIN_WEIGHT * shares.sum(), shares, 0.0)
-    return shares / shares.sum(), held_out.log_widening_at(positions[best])
+    return Stack(shares / shares.sum(), held_out.log_widening_at(positions[best]), scores[best])
 
 
 def _read_at(log_likelihoods: np.ndarray, position: np.ndarray) -> np.ndarray:
@@ -42,17 +52,15 @@ def _read_at(log_likelihoods: np.ndarray, position: np.ndarray) -> np.ndarray:
     return (before + (after - before) * (position % 1))[:, 0]
 
 
-def _distances(answers: Answers, rows: Questions) -> np.ndarray:
+def _distances(quantiles: np.ndarray, rows: Questions) -> np.ndarray:
     """`(targets, kinds, kinds)`, such that a mixture's CRPS is `shares @ distances @ shares`.
 
     The CRPS is `E|X - y| - E|X - X'| / 2`, where `X` and `X'` are independent draws.
     """
-    some = slice(None, None, -(-rows.targets.low.size // CRPS_CELLS))
+    some = slice(None, None, -(-rows.values.size // CRPS_CELLS))
     weights = rows.weights[some] / rows.weights[some].sum()
-    quantiles = answers.quantiles[some].astype(float)
-    from_truth = np.einsum(
-        "r,rkt->tk", weights, np.abs(quantiles - rows.targets.low[some, None, :, None]).mean(axis=-1)
-    )
+    quantiles = quantiles[some].astype(float)
+    from_truth = np.einsum("r,rkt->tk", weights, np.abs(quantiles - rows.values[some, None, :, None]).mean(axis=-1))
 
     def spread(values: np.ndarray) -> np.ndarray:
         """`E|X - X'|` among equally likely `values`."""
@@ -68,7 +76,7 @@ def _distances(answers: Answers, rows: Questions) -> np.ndarray:
 def _fit_shares(
     log_likelihoods: np.ndarray, distances: np.ndarray | None, weights: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """Maximises the mixture's score, as `held_out.judge` defines it, with a weak pull towards equal shares."""
+    """Maximises the mixture's score, as `held_out.score_kinds` defines it, with a weak pull towards equal shares."""
     top = log_likelihoods.max(axis=1, keepdims=True).astype(float)
     likelihoods = np.exp(log_likelihoods - top)
 

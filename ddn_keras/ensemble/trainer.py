@@ -31,11 +31,12 @@ class Trainer:
 
     def averaged_state(self) -> list[Tensor]:
         optimizer = self.model.optimizer
-        averages = dict(zip(map(id, self.model.trainable_variables), optimizer.unpack(optimizer.averages), strict=True))
+        values = optimizer.unpack(np.array(optimizer.averages), np)
+        averages = dict(zip(map(id, self.model.trainable_variables), values, strict=True))
         return snapshot([averages.get(id(weight), weight) for weight in self.model.weights])
 
 
-_IDLE: cachetools.LRUCache[tuple[str, int], Trainer] = cachetools.LRUCache(6)
+_IDLE: cachetools.LRUCache[tuple[str, int], Trainer] = cachetools.LRUCache(12)
 _LOCK = threading.Lock()
 
 
@@ -43,7 +44,7 @@ _LOCK = threading.Lock()
 def borrow_trainer(like: AdaptiveDDN, recipe: Recipe) -> Iterator[Trainer]:
     """A trainer in the state of `like`. Compiling takes longer than a small fit, so the last few are kept."""
     folds = like.members // len(recipe.kinds)
-    key = (like.architecture(), folds)
+    key = (like.architecture(with_supports=False), folds)
     with _LOCK:
         trainer = _IDLE.pop(key, None)
     trainer = trainer or Trainer(like, folds)

@@ -12,15 +12,15 @@ from keras import tree
 from tqdm.auto import tqdm
 
 from ddn_keras.data.reader import Scaled, take_rows
-from ddn_keras.distributions.observations import Targets
+from ddn_keras.distributions.families.observed import Latents
 from ddn_keras.ensemble.backup import Backup
 from ddn_keras.ensemble.folds import Folds, Rows
 from ddn_keras.ensemble.recipes import STEPS_PER_CALL, Recipe
 from ddn_keras.ensemble.trainer import Trainer, borrow_trainer
 from ddn_keras.models import AdaptiveDDN, held_out
-from ddn_keras.models.held_out import Examiner, Questions
+from ddn_keras.models.held_out import Examiner, Observe, Questions
 
-MAX_CHECKS = 30
+MAX_CHECKS = 24
 PATIENCE = 0.4  # of the steps: stop once no kind has improved for this long
 
 
@@ -31,12 +31,18 @@ class Session:
     rng: np.random.Generator
     verbose: bool
     backup_dir: str | Path | None
+    backup: Backup | None = None
+
+    def progress(self, label: str, total: int, done: int = 0) -> tqdm:
+        style = {"unit": "step", "leave": False, "mininterval": 0.5}
+        return tqdm(desc=label, total=total, initial=done, disable=not self.verbose, **style)
 
 
 class Checkpoints:
     """Each kind's weights from the check at which its folds predicted best."""
 
-    def __init__(self, trainer: Trainer, checked: Questions) -> None:
+    def __init__(self, trainer: Trainer, checked: Questions, observe: Observe | None) -> None:
+        self.observe = observe
         self.trainer = trainer
         self.checked = checked
         self.weights = trainer.model.get_weights()
@@ -48,7 +54,7 @@ class Checkpoints:
     def check(self, step: int) -> None:
         state = self.trainer.averaged_state()
         answers = self.trainer.examiner.ask(state, self.checked)
-        scores = held_out.judge(answers, self.checked)
+        scores = held_out.score_kinds(answers, self.checked, self.observe)
         improved = np.repeat(scores > np.max([*self.scores, scores - np.inf], axis=0), self.trainer.examiner.folds)
         own = set(map(id, self.trainer.model.member_weights()))
         for variable, kept, new in zip(self.trainer.model.weights, self.weights, state, strict=True):
@@ -61,8 +67,11 @@ class Checkpoints:
     def steps_without_gain(self) -> int:
         return self.steps[-1] - self.steps[np.argmax(self.scores, axis=0).max()]
 
-    def history(self) -> pd.DataFrame:
-        return pd.DataFrame(-np.array(self.log_likelihoods), self.steps).rename_axis(index="step", columns="kind")
+    def history(self, recipe: Recipe) -> pd.DataFrame:
+        names = [kind.name for kind in recipe.kinds]
+        return pd.DataFrame(-np.array(self.log_likelihoods), self.steps, names).rename_axis(
+            index="step", columns="kind"
+        )
 
     def state(self, step: int) -> list[np.ndarray]:
         """All that training needs to go on from `step`."""
@@ -82,22 +91,27 @@ class Checkpoints:
 
 
 def train(
-    model: AdaptiveDDN, recipe: Recipe, folds: Folds, windows: Iterator[Rows], checked: Questions, session: Session
+    model: AdaptiveDDN,
+    recipe: Recipe,
+    folds: Folds,
+    windows: Iterator[Rows],
+    checked: Questions,
+    observe: Observe | None,
+    session: Session,
 ) -> tuple[Examiner, pd.DataFrame]:
-    """Leaves the best checkpoints in `model`. Returns an examiner for it, and each kind's held-out NLL at each check."""
+    """Leaves the best checkpoints in `model`. Returns an examiner for it, and each kind's held-out NLL by step."""
     first = next(windows)
     backup = None
     if session.backup_dir:
         definition = [repr(recipe), model.architecture(), *model.get_weights(), *tree.flatten([first, checked])]
-        backup = Backup(session.backup_dir, definition)
+        backup = session.backup = Backup(session.backup_dir, definition)
     interval = STEPS_PER_CALL * -(-recipe.steps // (MAX_CHECKS * STEPS_PER_CALL))
     with borrow_trainer(model, recipe) as trainer:
-        checkpoints = Checkpoints(trainer, checked)
+        checkpoints = Checkpoints(trainer, checked, observe)
         step = checkpoints.restore(saved) if backup and (saved := backup.load()) else 0
         batches = _batches(chain([first], windows), model, recipe, folds, session.rng)
         batches = islice(batches, step // STEPS_PER_CALL, None)
-        style = {"desc": "Resuming" if step else "Training", "unit": "step", "leave": False, "mininterval": 0.5}
-        with tqdm(total=recipe.steps, initial=step, disable=not session.verbose, **style) as bar:
+        with session.progress("Resuming" if step else "Training", recipe.steps, step) as bar:
             while step < recipe.steps and checkpoints.steps_without_gain() <= PATIENCE * recipe.steps:
                 trainer.take_steps(next(batches))
                 step += STEPS_PER_CALL
@@ -107,14 +121,12 @@ def train(
                 if backup:
                     backup.save_if_due(partial(checkpoints.state, step))
     model.set_weights(checkpoints.weights)
-    if backup:
-        backup.remove()
-    return trainer.examiner, checkpoints.history()
+    return trainer.examiner, checkpoints.history(recipe)
 
 
 def _batches(
     windows: Iterator[Rows], model: AdaptiveDDN, recipe: Recipe, folds: Folds, rng: np.random.Generator
-) -> Iterator[tuple[Scaled, Targets, np.ndarray]]:
+) -> Iterator[tuple[Scaled, Latents, np.ndarray]]:
     """Stacks of batches. A row's weight sets how often it comes up, so heavy rows add no noise."""
     needed = STEPS_PER_CALL * recipe.batch_size
     scalings = model.scalings()
@@ -127,4 +139,5 @@ def _batches(
         order = rng.permuted(epochs, axis=1).ravel()
         for index in order[: len(order) // needed * needed].reshape(-1, STEPS_PER_CALL, recipe.batch_size):
             mask = np.tile(trains_on[index], len(recipe.kinds)).astype("float32")
-            yield Scaled(rows.x[index]), take_rows(targets, index), mask
+            latents = held_out.to_latents(model.head, take_rows(targets, index.ravel()), rng)
+            yield Scaled(rows.x[index]), take_rows(latents, np.arange(needed).reshape(index.shape)), mask

@@ -11,10 +11,10 @@ import pandas as pd
 from keras import tree
 from numpy.typing import ArrayLike
 
-from ddn_keras.data import copies, inputs
+from ddn_keras.data import copies, exposure, inputs
 from ddn_keras.data.columns import Number, to_floats
-from ddn_keras.data.encoding import Encoding, find_kinds, read_typed
-from ddn_keras.data.reader import join_rows
+from ddn_keras.data.encoding import Encoding, Monotone, Values, find_kinds, find_name, read_directions, read_typed
+from ddn_keras.data.reader import join_rows, take_rows
 from ddn_keras.distributions import recognition
 from ddn_keras.distributions.observations import Labels
 from ddn_keras.distributions.support import Support
@@ -34,6 +34,22 @@ class Block(NamedTuple):
     sample_weight: ArrayLike | None = None
     y_upper: ArrayLike | None = None
     groups: ArrayLike | None = None
+    exposure: "exposure.Given" = None
+
+
+class Checked(NamedTuple):
+    """A `Block` with typed columns and float targets."""
+
+    table: pd.DataFrame
+    labels: Labels
+    groups: np.ndarray | None
+    amounts: np.ndarray | None  # of exposure
+
+    def counted(self) -> "Checked":
+        """Without the rows of no weight."""
+        kept = self.labels.weights > 0
+        rest = (None if values is None else values[kept] for values in (self.groups, self.amounts))
+        return Checked(self.table[kept], self.labels.take(kept), *rest)
 
 
 class Earlier(NamedTuple):
@@ -46,41 +62,30 @@ class Earlier(NamedTuple):
 
 @dataclass
 class Declared:
-    """What the user said of the targets, and the column that orders the rows, if any."""
+    """What the user said of the targets and the columns: see `DDNRegressor`."""
 
     resolution: recognition.Resolution
     bounds: recognition.Bounds
     time: str | int | bool | None
+    monotone: Monotone
 
 
 class TrainingSet:
-    """`rows` are those in memory. Only they shape the encoding, and only they are held out."""
+    """`rows` are those in memory, and `values` their cells. Only they shape the encoding, and only they are held out."""
 
     def __init__(self, block: Block, declared: Declared, earlier: Earlier | None, rng: np.random.Generator) -> None:
-        if earlier:
-            self.encoding = copy.deepcopy(earlier.encoding)
-            frame = frames.to_frame(block.X, self.encoding.names, self.encoding.by_name)
-            self._kinds = self.encoding.kinds
-        else:
-            frame = frames.to_frame(block.X)
-            self._kinds = find_kinds(frame)
-        self.target_names = earlier.target_names if earlier else frames.column_names(block.y)
-        table, given, groups = self._read(block, frame, len(earlier.supports) if earlier else None)
-        inputs.check_some_weight(given.weights)
-        table, labels, groups = _counted(table, given, groups)
+        frame = self._take_over(block, declared, earlier) if earlier else self._start_afresh(block)
+        given = self._read(block, frame, len(earlier.supports) if earlier else None)
+        inputs.check_some_weight(given.labels.weights)
+        table, labels, groups, amounts = given.counted()
         labels.check_varies(self.target_names)
+        self.is_censored = not np.array_equal(labels.low, labels.high)
 
         self._identifying = copies.identifying_columns(table)
         hashes = self._hashes(table, labels)
         originals = copies.find_originals(*hashes)
-        if earlier:
-            self.supports = earlier.supports
-        else:
-            distinct = labels.take(np.unique(originals))
-            self.supports = recognition.infer_supports(
-                distinct.low, distinct.high, declared.resolution, declared.bounds
-            )
-        inputs.check_bounds(given, self.supports, self.target_names)
+        self.supports = earlier.supports if earlier else self._recognise(labels.take(np.unique(originals)), declared)
+        inputs.check_bounds(given.labels, self.supports, self.target_names)
 
         parts = Parts(originals, groups, rng)
         self.num_parts = parts.count
@@ -88,11 +93,16 @@ class TrainingSet:
         self._parts = parts.by_key(copies.join(*hashes) if groups is None else groups)
         if groups is None:
             self._parts = self._parts.drop(copies.join(*hashes)[copies.equal_by_chance(*hashes)])
+
         if earlier:
-            x = self._encode(table)
+            x = self._encode(table, amounts)
         else:
-            self.encoding, x = Encoding.fit(table, self._kinds, labels.values, parts.of_rows)
+            self.encoding, x = Encoding.fit(table, self._kinds, labels.values, parts.of_rows, declared.monotone)
             self.encoding.by_name = frames.has_names(block.X)
+            if amounts is not None:
+                self.encoding.exposure = exposure.Exposure(self._exposure_name, float(np.median(amounts)))
+                x = np.column_stack([x, self.encoding.exposure.encode(amounts).astype("float32")])
+        self.values = self._values(table, amounts)
 
         self.time = _find_time(declared.time, self.encoding)
         self.times = to_floats(table[self.time]) if self.time else np.full(len(x), np.nan)
@@ -107,7 +117,8 @@ class TrainingSet:
 
     def validate_on(self, block: Block) -> None:
         """The probe alone leaves these rows out, and the other folds leave out nothing."""
-        own = self._further_rows(block, None)
+        own, values = self._further_rows(block, None)
+        self.values = join_rows([self.values, values])
         inputs.check_some_weight(own.labels.weights)
         own = own._replace(probed=np.ones(len(own.x), bool), originals=len(self.rows.x) + np.arange(len(own.x)))
         self.rows = join_rows([self.rows._replace(probed=np.zeros_like(self.rows.probed)), own])
@@ -119,7 +130,7 @@ class TrainingSet:
     def add(self, blocks: Iterable[Mapping[str, frames.Table]], rng: np.random.Generator) -> None:
         """More rows than fit in memory."""
         parts = None if self.is_validated else self._parts
-        rows = (self._further_rows(Block(**block), parts) for block in blocks)
+        rows = (self._further_rows(Block(**block), parts)[0] for block in blocks)
         self._spill = Spill((tuple(tree.flatten(each)) for each in rows), rng)
 
     def windows(self, rng: np.random.Generator) -> Iterator[Rows]:
@@ -130,14 +141,48 @@ class TrainingSet:
                 yield join_rows([share, tree.pack_sequence_as(share, fields)])
         yield from repeat(self.rows)
 
-    def _further_rows(self, block: Block, parts: pd.Series | None) -> Rows:
+    def _start_afresh(self, block: Block) -> pd.DataFrame:
+        frame = frames.to_frame(block.X)
+        self._is_exposed = block.exposure is not None
+        self._exposure_name = exposure.name_of(block.exposure)
+        is_column = isinstance(block.exposure, str)
+        self._kinds = find_kinds(frame.drop(columns=[block.exposure] * is_column, errors="ignore"))
+        if not self._kinds:
+            raise ValueError("`X` has no column but the exposure. To model one rate for all rows, add a constant one.")
+        self.target_names = frames.column_names(block.y)
+        return frame
+
+    def _take_over(self, block: Block, declared: Declared, earlier: Earlier) -> pd.DataFrame:
+        self.encoding = copy.deepcopy(earlier.encoding)
+        self._is_exposed = self.encoding.exposure is not None
+        self._exposure_name = self.encoding.exposure.name if self.encoding.exposure else None
+        self._kinds = self.encoding.kinds
+        self.target_names = earlier.target_names
+        directions = {c.name: c.direction for c in self.encoding.columns if isinstance(c, Number) and c.direction}
+        if read_directions(declared.monotone, self._kinds) != directions:
+            raise ValueError(
+                "`monotone` is built into a model, so fine-tuning cannot change it: set `warm_start=False`."
+            )
+        return frames.to_frame(block.X, self.encoding.names, self.encoding.by_name)
+
+    def _recognise(self, distinct: Labels, declared: Declared) -> Sequence[Support]:
+        if distinct.low.shape[1] > 1 and (self._is_exposed or any(read_directions(declared.monotone, self._kinds))):
+            raise ValueError("`monotone` and `exposure` are supported for one target only.")
+        if not self._is_exposed:
+            return recognition.infer_supports(distinct.low, distinct.high, declared.resolution, declared.bounds)
+        (support,) = recognition.declared_supports(1, None, None, declared.bounds)
+        if support.low or support.high is not None:
+            raise ValueError("With an `exposure` the target runs from 0 with no ceiling, so leave `bounds` out.")
+        return [recognition.accumulating_support(distinct.low[:, 0], declared.resolution)]
+
+    def _further_rows(self, block: Block, parts: pd.Series | None) -> tuple[Rows, Values]:
         frame = frames.to_frame(block.X, self.encoding.names, self.encoding.by_name)
-        table, given, groups = self._read(block, frame, len(self.supports))
-        inputs.check_bounds(given, self.supports, self.target_names)
-        table, labels, groups = _counted(table, given, groups)
+        given = self._read(block, frame, len(self.supports))
+        inputs.check_bounds(given.labels, self.supports, self.target_names)
+        table, labels, groups, amounts = given.counted()
         size = len(table)
         if not size:
-            return self.rows.take(slice(0))
+            return take_rows((self.rows, self.values), slice(0))
         own_parts = np.full(size, NO_PART)
         if parts is not None:
             if (groups is not None) != self._has_groups:
@@ -145,34 +190,39 @@ class TrainingSet:
             keys = copies.join(*self._hashes(table, labels)) if groups is None else groups
             own_parts = parts.reindex(keys, fill_value=NO_PART).to_numpy()
         later = to_floats(table[self.time]) > self.last_early_time if self.time else np.zeros(size, bool)
-        return Rows(self._encode(table), labels, own_parts, later, np.zeros(size, int))
+        rows = Rows(self._encode(table, amounts), labels, own_parts, later, np.zeros(size, int))
+        return rows, self._values(table, amounts)
 
-    def _read(
-        self, block: Block, frame: pd.DataFrame, num_targets: int | None
-    ) -> tuple[pd.DataFrame, Labels, np.ndarray | None]:
-        X, y, sample_weight, y_upper, groups = block
+    def _read(self, block: Block, frame: pd.DataFrame, num_targets: int | None) -> Checked:
+        X, y, sample_weight, y_upper, groups, given_exposure = block
         frames.check_aligned(X, y=y, sample_weight=sample_weight, y_upper=y_upper, groups=groups)
         labels = inputs.read_labels(len(frame), self.target_names, num_targets, y, sample_weight, y_upper)
-        return read_typed(frame, self._kinds), labels, inputs.read_groups(groups, len(frame))
+        amounts = None
+        if self._is_exposed:
+            if y_upper is not None:
+                raise ValueError("`exposure` cannot be combined with censoring.")
+            amounts = exposure.read_exposure(X, given_exposure, self._exposure_name, len(frame))
+            counted = labels.weights > 0
+            inputs.refuse("y", counted & (labels.low[:, 0] < 0), "cannot be negative with an exposure, but is")
+            inputs.refuse("exposure", counted & (amounts == 0) & (labels.low[:, 0] > 0), "is zero, though `y` is not,")
+            labels = labels._replace(weights=labels.weights * (amounts > 0))
+        elif given_exposure is not None:
+            raise ValueError("This model was fitted without an exposure, so it cannot take one.")
+        return Checked(read_typed(frame, self._kinds), labels, inputs.read_groups(groups, len(frame)), amounts)
 
     def _hashes(self, table: pd.DataFrame, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
         return copies.hash_table(table[self._identifying]), copies.hash_rows([labels.low, labels.high])
 
-    def _encode(self, table: pd.DataFrame) -> np.ndarray:
+    def _values(self, table: pd.DataFrame, amounts: np.ndarray | None) -> Values:
+        return self.encoding.values(table) | ({} if amounts is None else {exposure.KEY: amounts})
+
+    def _encode(self, table: pd.DataFrame, amounts: np.ndarray | None) -> np.ndarray:
         """Of training rows that the encoding has not seen."""
-        values = self.encoding.values(table)
+        values = self._values(table, amounts)
         for column in self.encoding.columns:
             if isinstance(column, Number):
                 column.extend(values[column.name])
         return self.encoding.features(values)
-
-
-def _counted(
-    table: pd.DataFrame, labels: Labels, groups: np.ndarray | None
-) -> tuple[pd.DataFrame, Labels, np.ndarray | None]:
-    """Without the rows of no weight."""
-    counted = labels.weights > 0
-    return table[counted], labels.take(counted), None if groups is None else groups[counted]
 
 
 def _find_time(time: str | int | bool | None, encoding: Encoding) -> str | None:
@@ -181,8 +231,7 @@ def _find_time(time: str | int | bool | None, encoding: Encoding) -> str | None:
     if time is None or isinstance(time, bool):
         dates = [name for name, column in ordered.items() if column.is_date]
         return dates[0] if dates and time is not False else None
-    is_position = isinstance(time, int | np.integer) and str(time) not in encoding.names
-    name = encoding.names[time] if is_position and abs(int(time)) < len(encoding.names) else str(time)  # type: ignore[call-overload]
+    name = find_name(time, encoding.names)
     if name not in ordered:
         raise ValueError(
             f"`time` must be a column of dates or numbers that vary: one of {list(ordered)}. Received: {time!r}."

@@ -7,9 +7,11 @@ leading axis for them: `(members, batch, ...)`. That is how an ensemble trains i
 from ddn_keras.layers.bin_decoder import BinDecoder
 from ddn_keras.layers.chain_head import ChainHead
 from ddn_keras.layers.density_head import DensityHead
+from ddn_keras.layers.exposure_head import ExposureHead
 from ddn_keras.layers.feature_curves import FeatureCurves
 from ddn_keras.layers.member_dense import MemberDense
 from ddn_keras.layers.member_dropout import MemberDropout
+from ddn_keras.layers.monotone_head import MonotoneHead
 from ddn_keras.layers.multiscale_softmax_head import MultiscaleSoftmaxHead
 from ddn_keras.layers.periodic_embedding import PeriodicEmbedding
 from ddn_keras.layers.standardize import Standardize
@@ -20,9 +22,11 @@ __all__ = [
     "BinDecoder",
     "ChainHead",
     "DensityHead",
+    "ExposureHead",
     "FeatureCurves",
     "MemberDense",
     "MemberDropout",
+    "MonotoneHead",
     "MultiscaleSoftmaxHead",
     "PeriodicEmbedding",
     "Standardize",

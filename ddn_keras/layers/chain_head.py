@@ -7,7 +7,6 @@ import numpy as np
 from keras import ops
 
 from ddn_keras.distributions.families.joint import Chain
-from ddn_keras.distributions.observations import Targets
 from ddn_keras.distributions.tensors import Tensor, constant
 from ddn_keras.layers.arguments import Shape, positive_int
 from ddn_keras.layers.density_head import DensityHead
@@ -66,11 +65,9 @@ class ChainHead(DensityHead):
 
         return Chain(parameters, partial(self.latent_of, variance=variance), links, self.log_weights())
 
-    def given_earlier(self, outputs: Tensor, targets: Targets, training: bool) -> tuple[Tensor, Tensor]:
-        features = [link.feature(targets.low[:, j]) for j, link in enumerate(self.target_links.links())]
-        known = ops.stack(features, axis=-1)[None, :, None]
+    def given_earlier(self, outputs: Tensor, known: Tensor, training: bool) -> tuple[Tensor, Tensor]:
         context = ops.transpose(outputs, (1, 0, 2))
-        parameters, penalty = self._condition(context, known, np.arange(self.num_targets), training)
+        parameters, penalty = self._condition(context, known[None, :, None], np.arange(self.num_targets), training)
         return parameters, ops.sum(penalty, axis=-1)
 
     def get_config(self) -> dict[str, object]:

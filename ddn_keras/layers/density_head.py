@@ -17,7 +17,7 @@ from ddn_keras.distributions.families.joint import Family
 from ddn_keras.distributions.families.latent import add_variance, latent, loosen
 from ddn_keras.distributions.families.logistic import Tails
 from ddn_keras.distributions.families.mixture import mix
-from ddn_keras.distributions.families.observed import Interval, Observed
+from ddn_keras.distributions.families.observed import Interval, Latents, Observed
 from ddn_keras.distributions.observations import Labels, Targets
 from ddn_keras.distributions.runner import Runner, snapshot
 from ddn_keras.distributions.support import Support
@@ -195,7 +195,9 @@ class DensityHead(keras.Layer):
 
     def family(self, outputs: Tensor, variance: Tensor = None) -> Family:
         """The distributions of the scaled targets. `variance`, `(rows, targets)`, is added to the latent ones."""
-        parameters = self.widened(ops.transpose(outputs, (1, 0, 2)), 0, variance)
+        return self.observed(self.widened(ops.transpose(outputs, (1, 0, 2)), 0, variance), variance)
+
+    def observed(self, parameters: Tensor, variance: Tensor) -> Observed:
         members = self.latent_of(0, parameters, variance)
         return Observed(mix(members, self.log_weights()), self.target_links.links()[0])
 
@@ -208,42 +210,45 @@ class DensityHead(keras.Layer):
         parameters += ops.reshape(change, (self.members, *[1] * (len(parameters.shape) - 2), -1))
         if variance is None:
             return parameters
-        link = self.target_links.links()[target]
-        return add_variance(parameters, _by_row(variance[:, target], parameters), link, self._tails(target))
+        own = _by_row(variance[:, target], parameters)
+        return add_variance(parameters, own, self.target_links.cuts_of(target), self._tails(target))
 
     def latent_of(self, target: int, parameters: Tensor, variance: Tensor) -> Histogram:
         tails = self._tails(target)
         if variance is not None:
             tails = loosen(tails, _by_row(variance[:, target], parameters))
-        return latent(parameters, [self.target_links.links()[target]], tails)
+        return latent(parameters, self.target_links.cuts_of(target), tails)
 
-    def given_earlier(self, outputs: Tensor, targets: Targets, training: bool) -> tuple[Tensor, Tensor]:
-        """Each target's parameters given the true earlier ones, `(members, rows, targets, 2 + num_bins)`.
+    def given_earlier(self, outputs: Tensor, known: Tensor, training: bool) -> tuple[Tensor, Tensor]:
+        """Each target's parameters given the `known` earlier ones, `(members, rows, targets, 2 + num_bins)`.
 
         Also any KL term that is not yet counted.
         """
         # `outputs[:, :, None]`, members first, in a way that XLA cancels against the decoder's layout.
         return ops.moveaxis(ops.transpose(outputs, (1, 2, 0))[:, None], -1, 1), 0.0
 
-    def latents(self, parameters: Tensor, log_widening: Tensor = 0.0) -> Histogram:
+    def conditionals(self, parameters: Tensor, log_widening: Tensor = 0.0) -> Histogram:
         """The latent distributions for the parameters of `given_earlier`."""
         tails = Tails(*ops.split(self.target_links.tails, len(Tails._fields), axis=1))
-        return latent(parameters, self.target_links.links(), tails, log_widening)
+        return latent(parameters, self.target_links.cuts, tails, log_widening)
 
-    def row_losses(self, outputs: Tensor, targets: Targets, training: bool) -> RowLosses:
+    def row_losses(self, outputs: Tensor, targets: Targets | Latents, training: bool) -> RowLosses:
         """Training leaves out the widening, which the network would learn to undo."""
-        if training:
-            noise = keras.random.uniform(ops.shape(targets.low), -0.5, 0.5, "float32", self.seed_generator)
-            targets = self.target_links.dither(targets, noise)
-        parameters, penalty = self.given_earlier(outputs, targets, training)
-        members = self.latents(parameters, 0.0 if training else self.log_widening[:, None, :, None])
-        seen = self.target_links.intervals(targets)
+        latents = targets if isinstance(targets, Latents) else self._latents(targets, training)
+        parameters, penalty = self.given_earlier(outputs, latents.known, training)
+        members = self.conditionals(parameters, 0.0 if training else self.log_widening[:, None, :, None])
+        seen = latents.seen
         # `Histogram.log_mass` at every scale. The base alone learns where the grid goes; the bins learn the rest.
-        smooth = (members.base.log_mass(seen.low, seen.high, seen.width) + seen.log_factor)[..., 0]
+        smooth = ops.mean(members.base.log_mass(seen.low, seen.high, seen.width) + seen.log_factor, axis=-1)
         heights = self._log_heights(members, seen)
-        loss = -ops.sum(self.target_links.grid_weights(targets) * smooth + sum(heights) / len(heights), axis=-1)
+        loss = -ops.sum(latents.grid_weights * smooth + sum(heights) / len(heights), axis=-1)
         units = ops.cast(seen.is_density[..., 0], "float32") * ops.log(self.target_links.scaler.terms[0, 1])
-        return RowLosses(loss, ops.sum(smooth + heights[0] - units, axis=-1), penalty)
+        log_likelihood = ops.sum(smooth + heights[0] - units, axis=-1)
+        return RowLosses(loss + self.loss_of_mean(outputs, latents.means), log_likelihood, penalty)
+
+    def loss_of_mean(self, outputs: Tensor, means: Tensor) -> Tensor:
+        """For a head that predicts the mean in its own right."""
+        return 0.0
 
     def named_weights(self) -> dict[str, keras.Variable]:
         """The schema of the head's part of a saved file."""
@@ -275,11 +280,18 @@ class DensityHead(keras.Layer):
             "supports": None if self.infers_supports else [asdict(support) for support in self.supports],
         }
 
+    def _latents(self, targets: Targets, training: bool) -> Latents:
+        if not training:
+            return self.target_links.latents(targets)
+        noise = keras.random.uniform(ops.shape(targets.low), -0.5, 0.5, "float32", self.seed_generator)
+        return self.target_links.latents(targets, noise)
+
     def _log_heights(self, members: Histogram, seen: Interval) -> list[Tensor]:
         """At each scale, finest first: the log of how much the bins raise the base's likelihood."""
-        shares = bin_shares(members.base, seen.low, seen.high, self.num_bins)[..., 0, :]
-        by_target = (ops.swapaxes(values, 1, 2) for values in (members.log_masses, shares))
-        scales = self.parts["partition"].log_likelihoods(*by_target)
+        partition = self.parts["partition"]
+        shares = ops.mean(bin_shares(members.base, seen.low, seen.high, self.num_bins), axis=-2)
+        score = partition.log_likelihoods if seen.low.shape[-1] == 1 else partition.mean_log_masses
+        scales = score(ops.swapaxes(members.log_masses, 1, 2), ops.swapaxes(shares, 1, 2))
         return [ops.swapaxes(scale, 1, 2) + float(np.log(self.num_bins >> i)) for i, scale in enumerate(scales)]
 
     def _tails(self, target: int) -> Tails:

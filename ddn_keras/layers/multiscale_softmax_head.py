@@ -50,6 +50,11 @@ class MultiscaleSoftmaxHead(keras.Layer):
             results.append(safe_log(weighted_sum(share, odds, self.axes)) - ops.log(ops.sum(odds, axis=self.axes)))
         return results
 
+    def mean_log_masses(self, logits: Tensor, shares: Tensor) -> list[Tensor]:
+        """At every scale, the bins' log-probabilities averaged with `shares`: those of several exact values."""
+        scales = zip(self._pyramid(logits, 0.5**self.rank), self._pyramid(shares, 1.0), strict=True)
+        return [weighted_sum(share, self._normalize(pooled), self.axes) for pooled, share in scales]
+
     def loss(self) -> keras.Loss:
         """`cross_entropy` as a Keras loss, which is saved with a model."""
         return MultiscaleCrossEntropy(self.num_scales, self.rank)

@@ -9,8 +9,8 @@ import numpy as np
 from keras import ops
 
 from ddn_keras.distributions.families.logistic import Tails
-from ddn_keras.distributions.families.observed import GAP, Interval, Link
-from ddn_keras.distributions.families.warp import POWERS, Warp, fit_warp, typical_values
+from ddn_keras.distributions.families.observed import GAP, Interval, Latents, Link
+from ddn_keras.distributions.families.warp import POWERS, Warp, fit_warp, root_warp, typical_values
 from ddn_keras.distributions.observations import Labels, Targets
 from ddn_keras.distributions.recognition import MAX_POINT_MASSES, recording_step, widen_edges
 from ddn_keras.distributions.support import LARGEST, Scaling, Support
@@ -36,7 +36,8 @@ class TargetLinks(keras.Layer):
         self.landmarks = self.add_weight((self.count, landmarks), "zeros", trainable=False, name="landmarks")
         self.steps = self.add_weight((self.count,), "zeros", trainable=False, name="steps")
         self.tails = self.add_weight((self.count, len(Tails._fields)), "zeros", trainable=False, name="tails")
-        self.tails.assign(np.tile(np.array(Tails(), "float32"), (self.count, 1)))
+        self.free_tails()
+        self.cuts = self.add_weight((self.count, 2), "zeros", trainable=False, name="cuts")
         # `supports` as the bytes of its JSON. It shapes the graph, so it is also kept as an attribute.
         self.text = self.add_weight((self.count * (200 + 28 * landmarks),), "zeros", trainable=False, name="supports")
         self.scaler = Standardize(name="scaling")
@@ -73,16 +74,28 @@ class TargetLinks(keras.Layer):
 
         return Targets(both(low), both(high))
 
-    def intervals(self, targets: Targets) -> Interval:
-        """Where the targets put the latent variables, `(rows, targets, 1)`."""
-        each = [link.interval(targets.low[:, j], targets.high[:, j]) for j, link in enumerate(self.links())]
-        return Interval(*(ops.stack(field, axis=-1)[..., None] for field in zip(*each, strict=True)))
+    def latents(self, targets: Targets, noise: Tensor = None) -> Latents:
+        """`noise`, from -0.5 to 0.5, dithers the targets."""
+        targets = Targets(*map(ops.convert_to_tensor, targets))
+        if noise is not None:
+            targets = self._dither(targets, noise)
+        links = list(enumerate(self.links()))
+        each = [link.interval(targets.low[:, j], targets.high[:, j]) for j, link in links]
+        seen = Interval(*(ops.stack(field, axis=-1)[..., None] for field in zip(*each, strict=True)))
+        known = ops.stack([link.feature(targets.low[:, j]) for j, link in links], axis=-1)
+        return Latents(seen, known, self._grid_weights(targets), targets.low)
+
+    def cuts_of(self, target: int) -> Tensor | None:
+        return self.cuts[target] if self.supports[target].is_truncated else None
+
+    def free_tails(self) -> None:
+        self.tails.assign(np.tile(np.array(Tails(), "float32"), (self.count, 1)))
 
     def observe(self, z: Tensor) -> Tensor:
         """The scaled targets that latent values `(..., targets, points)` stand for."""
         return ops.stack([link.observe(z[..., j, :]) for j, link in enumerate(self.links())], axis=-2)
 
-    def dither(self, targets: Targets, noise: Tensor) -> Targets:
+    def _dither(self, targets: Targets, noise: Tensor) -> Targets:
         """Moves each value recorded to a step `h` by `noise * h`, so that no spike narrower than `h` pays."""
         moved = targets.low + noise * self.steps
         free = [
@@ -92,22 +105,22 @@ class TargetLinks(keras.Layer):
         free = ops.stack(free, axis=1) & ops.equal(targets.low, targets.high)
         return Targets(*(ops.where(free, moved, ends) for ends in targets))
 
-    def grid_weights(self, targets: Targets) -> Tensor:
+    def _grid_weights(self, targets: Targets) -> Tensor:
         """How much each of a batch's `(rows, targets)` counts in placing the grid."""
         if not any(value in support.limits for support in self.supports for value in support.point_masses):
-            return 1.0
+            return ops.ones_like(targets.low)
         columns = zip(self.links(), ops.unstack(targets.low, self.count, axis=1), strict=True)
         piled = [link.is_point_mass(y) & ((y == link.low) | (y == link.high)) for link, y in columns]
         piled = ops.stack(piled, axis=1) & ops.equal(*targets)
         share = ops.clip(ops.mean(ops.cast(piled, "float32"), axis=0), PILE_SHARE, 0.99)
         return ops.where(piled, (1 / share - 1) / (1 / PILE_SHARE - 1), 1.0)
 
-    def adapt(self, labels: Labels, supports: Sequence[Support]) -> None:
-        """Fits each target's scaling, warp and tails."""
+    def adapt(self, labels: Labels, supports: Sequence[Support], accumulates: bool = False) -> None:
+        """Fits each target's scaling, warp and tails. A target that `accumulates` is a sum over an exposure."""
         scalings, warps, steps = [], [], []
         for y, support in zip(labels.values.T, supports, strict=True):
             y = support.snap(y)
-            warp = _fit_warp(y, labels.weights, support)
+            warp = root_warp(y, support.resolution) if accumulates else _fit_warp(y, labels.weights, support)
             scaling = _choose_scaling(warp, support)
             scalings.append(scaling)
             centre = (warp.centre - scaling.offset) / scaling.scale
@@ -140,6 +153,7 @@ class TargetLinks(keras.Layer):
         if all(scaling.scale for scaling in scalings):  # else `adapt` is still to come
             size = self.landmarks.shape[1]
             self.landmarks.assign(np.stack([np.resize(scaling.landmarks(), size) for scaling in scalings]))
+            self.cuts.assign(np.array([link.cuts() for link in self.links()]))
 
     def _fit_tails(self, labels: Labels) -> np.ndarray:
         """`(targets, 4)`. Rows censored with an open end hide the tail on that side, which is then left free."""

@@ -16,15 +16,18 @@ from ddn_keras.data.streams import Data
 from ddn_keras.data.summary import Summary
 from ddn_keras.distributions import recognition
 from ddn_keras.distributions.families.joint import Family
+from ddn_keras.distributions.families.observed import Latents
 from ddn_keras.distributions.observations import Targets
 from ddn_keras.distributions.support import Support
 from ddn_keras.distributions.tensors import Tensor
 from ddn_keras.layers import (
     ChainHead,
     DensityHead,
+    ExposureHead,
     FeatureCurves,
     MemberDense,
     MemberDropout,
+    MonotoneHead,
     PeriodicEmbedding,
     Standardize,
 )
@@ -60,6 +63,8 @@ class AdaptiveDDN(DensityModel):
         holdout: the share of the rows that each member does not train on. `fit` ends on the weights that predicted
             those best, and takes the width of the answers from them. 0 is plain Keras training.
         feature_curves: whether skewed features are moved halfway to their ranks.
+        monotone: for each feature, 1 if every quantile must rise with it, -1 if it must fall, and otherwise 0.
+        exposed: the last feature is the log of an exposure. `DDNRegressor` sets it: see `ExposureHead`.
         latent_dim, filters, num_bins, num_scales, beta, moving_grid: see `DensityHead`.
         resolution, point_masses, bounds, censored, supports: likewise, or a list with an entry for each target.
     """
@@ -91,6 +96,8 @@ class AdaptiveDDN(DensityModel):
         periodic_features: int | None = None,
         holdout: float = 0.1,
         feature_curves: bool = True,
+        monotone: Sequence[int] | None = None,
+        exposed: bool = False,
         **kwargs: Data,
     ) -> None:
         if not 0 <= holdout <= 0.5:
@@ -106,6 +113,9 @@ class AdaptiveDDN(DensityModel):
         options |= {"latent_dim": latent_dim, "filters": list(filters), "num_bins": num_bins, "num_scales": num_scales}
         options |= {"resolution": resolution, "point_masses": point_masses, "bounds": bounds, "censored": censored}
         options |= {"holdout": holdout, "feature_curves": feature_curves and kwargs.get("scale_features") is not False}
+        options |= {"monotone": _check_directions(monotone, num_features), "exposed": exposed}
+        if (options["monotone"] or exposed) and (num_targets > 1 or kwargs.get("encoder") is not None):
+            raise ValueError("`monotone` and `exposure` are supported for one target only, and with no `encoder`.")
         options["supports"] = supports and [each if isinstance(each, dict) else asdict(each) for each in supports]
         super().__init__(num_features, num_targets, _as_json(options), **kwargs)
         self.members = members
@@ -120,6 +130,12 @@ class AdaptiveDDN(DensityModel):
         x = features
         if options["feature_curves"] and not encoded:
             x = FeatureCurves(name="curves")(x)
+        directions = np.array(options["monotone"] or [0] * x.shape[-1])
+        if options["exposed"]:
+            directions[-1] = 1
+        if directions.any():  # the encoder must not see these features
+            rising = ops.matmul(x, np.diag(directions).astype("float32")[:, directions != 0])
+            x = x * (directions == 0).astype("float32")
         if not encoded:
             settings = {"noise": options["input_noise"], "num_chosen": options["periodic_features"]}
             x = PeriodicEmbedding(options["frequency_scale"], **settings, name="embedding")(x)
@@ -127,7 +143,11 @@ class AdaptiveDDN(DensityModel):
             x = MemberDense(width, options["members"], "silu", name=f"hidden_{i}")(x)
             x = MemberDropout(options["dropout"])(x)
         settings = {name: options[name] for name in HEAD_OPTIONS} | {"name": "head"}
-        head = DensityHead(**settings) if num_targets == 1 else ChainHead(num_targets, width, **settings)
+        if directions.any():
+            head = (ExposureHead if options["exposed"] else MonotoneHead)(width, rising.shape[-1], **settings)
+            x = ops.concatenate([ops.cast(x, "float32"), ops.stack([rising] * options["members"])], axis=-1)
+        else:
+            head = DensityHead(**settings) if num_targets == 1 else ChainHead(num_targets, width, **settings)
         return head(x), {"head": head}
 
     @property
@@ -145,7 +165,7 @@ class AdaptiveDDN(DensityModel):
     def family(self, outputs: Tensor, variance: Tensor = None) -> Family:
         return self.head.family(outputs, variance)
 
-    def row_losses(self, outputs: Tensor, targets: Targets, training: bool) -> RowLosses:
+    def row_losses(self, outputs: Tensor, targets: Targets | Latents, training: bool) -> RowLosses:
         return self.head.row_losses(outputs, targets, training)
 
     def scale_targets(self, y: Tensor) -> Targets:
@@ -213,7 +233,7 @@ class AdaptiveDDN(DensityModel):
         """The weights whose first axis is the members': all but the scaling."""
         shared = [layer for layer in self.layers if isinstance(layer, Standardize | FeatureCurves | keras.Model)]
         ids = {id(weight) for layer in [*shared, self.head.target_links] for weight in layer.weights}
-        return [weight for weight in self.weights if id(weight) not in ids]
+        return [weight for weight in self.weights if id(weight) not in ids and weight.ndim]
 
     def select(self, members: Sequence[int]) -> Self:
         """A new model of these members alone."""
@@ -224,6 +244,14 @@ class AdaptiveDDN(DensityModel):
         model.feature_names = self.feature_names
         model.target_names = self.target_names
         return model
+
+
+def _check_directions(monotone: Sequence[int] | None, num_features: int | None) -> list[int] | None:
+    if monotone is None or not np.any(monotone):
+        return None
+    if np.shape(monotone) != (num_features,) or not np.isin(monotone, (-1, 0, 1)).all():
+        raise ValueError(f"`monotone` must hold -1, 0 or 1 for each of the features. Received: {monotone}.")
+    return list(map(int, monotone))
 
 
 def _as_json(options: Options) -> Options:

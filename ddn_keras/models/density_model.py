@@ -7,6 +7,7 @@ from typing import Self
 import keras
 
 from ddn_keras.data.encoding import Encoding
+from ddn_keras.data.exposure import Given
 from ddn_keras.data.reader import Features, Scaled
 from ddn_keras.data.streams import Data
 from ddn_keras.distributions import Distribution
@@ -18,7 +19,7 @@ from ddn_keras.models.graph import Options
 from ddn_keras.models.raw_data import RawDataModel
 from ddn_keras.models.runners import prepare_rows
 from ddn_keras.saving import files, migrations, schema
-from ddn_keras.saving.export import export_model
+from ddn_keras.saving.export import export
 
 
 class DensityModel(Calibrating, RawDataModel):
@@ -39,10 +40,12 @@ class DensityModel(Calibrating, RawDataModel):
 
     attachment: str | None = None  # JSON that is saved with the model, for the estimator that wraps it
 
-    def predict_distribution(self, x: Data) -> Distribution:
+    def predict_distribution(self, x: Data, exposure: Given = None) -> Distribution:
         """The distribution of the target(s) for each row of `x`: an array, a DataFrame or a dataset."""
         if self.encoding:
-            return self.predict_encoded(self.encoding, self.encoding.read(x))
+            return self.predict_encoded(self.encoding, self.encoding.read(x, exposure))
+        if exposure is not None:
+            raise ValueError("Only a model that `DDNRegressor` fitted with an exposure takes one.")
         return self._distribution(self.read_features(x), None)
 
     def predict_encoded(self, encoding: Encoding, values: dict[str, Tensor]) -> Distribution:
@@ -58,9 +61,9 @@ class DensityModel(Calibrating, RawDataModel):
         with files.replacing(filepath) as draft, replicas.alone():
             super().save(draft)
 
-    def export(self, filepath: str | Path) -> None:
-        """Writes a TensorFlow SavedModel with the signatures mean, log_prob, cdf, quantile and sample."""
-        export_model(self, filepath, self.encoding)
+    def export(self, filepath: str | Path, format: str | None = None) -> None:
+        """Writes the model for serving: see `DDNRegressor.export`."""
+        export(self, filepath, self.encoding, format)
 
     def get_config(self) -> Options:
         return self.arguments() | {

@@ -11,6 +11,7 @@ from keras import ops, tree
 from ddn_keras.data.reader import Features, Scaled
 from ddn_keras.data.summary import Summary
 from ddn_keras.distributions.families.joint import Family, marginals
+from ddn_keras.distributions.families.observed import Latents
 from ddn_keras.distributions.observations import Targets
 from ddn_keras.distributions.runtime import check_runtime
 from ddn_keras.distributions.support import Scaling, Support
@@ -114,10 +115,13 @@ class DensityGraph(keras.Model):
         """A rough count of the floats that the network needs for one row."""
         return 16 * int(np.prod(self.output.shape[1:]))
 
-    def architecture(self) -> str:
-        """Equal for two models without an `encoder` that differ only in the values of their variables."""
+    def architecture(self, with_supports: bool = True) -> str:
+        """Equal for two models without an `encoder` that differ only in the values of their variables.
+
+        Functions of `Latents` alone can be shared more widely: they do not depend on the supports.
+        """
         frozen = [layer.trainable for layer in self.layers]  # it orders the weights
-        arguments = self.arguments() | {"supports": [support.structure() for support in self.supports]}
+        arguments = self.arguments() | {"supports": [each.structure() for each in self.supports if with_supports]}
         return json.dumps([type(self).__name__, frozen, arguments], default=float)
 
     def arguments(self) -> Options:
@@ -157,7 +161,7 @@ class DensityGraph(keras.Model):
         training: bool = True,
     ) -> Tensor:
         """The weighted mean over rows of the loss and the KL term. Weights may also be `(rows, members)`."""
-        targets = y if isinstance(y, Targets) else self.scale_targets(y)
+        targets = y if isinstance(y, Targets | Latents) else self.scale_targets(y)
         loss, log_likelihood, penalty = self.row_losses(ops.cast(y_pred, "float32"), targets, training)
         weight = ops.ones_like(loss)
         if sample_weight is not None:  # Keras repeats it for each part of `y`

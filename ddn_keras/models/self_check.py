@@ -1,6 +1,7 @@
 """Keeps `fit` honest however long it trains: each member leaves out some rows, and is checked on them."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import keras
 import numpy as np
@@ -76,10 +77,11 @@ class SelfCheck(keras.callbacks.Callback):
         rows, folds = rng.permutation(np.argwhere(parts[:, None] == own_parts))[:MAX_ROWS].T
         if len(np.unique(units[rows])) < MIN_ROWS:
             return None
-        training = Questions(reader.scale_features(features), labels.scaled(reader.scalings), labels.weights, parts)
+        latents = held_out.to_latents(model.head, labels.scaled(reader.scalings), rng)
+        training = Questions(reader.scale_features(features), latents, labels.weights, parts)
         weights = held_out.effective_weights(labels.weights[rows], units[rows])
         checked = training.take(rows)._replace(weights=weights, folds=folds)
-        return cls(lottery, own_parts, training, held_out.spread_ties(model.head, checked, rng))
+        return cls(lottery, own_parts, training, checked)
 
     def member_mask(self, features: Features, labels: Labels) -> np.ndarray:
         return self.lottery.parts(hash_batch(features, labels))[:, None] != self.own_parts
@@ -108,7 +110,8 @@ class SelfCheck(keras.callbacks.Callback):
             self._check()
         if self.best_score > -np.inf:
             self.model.set_weights(self.best)
-            balance(self.model.head, self.model.weights, self.examiner, self.training, np.random.default_rng(0))
+            if not self.model.censored:  # else the total is not known
+                balance(self.model, self.training, np.random.default_rng(0))
 
     def _check(self) -> None:
         head = self.model.head
@@ -118,7 +121,8 @@ class SelfCheck(keras.callbacks.Callback):
         answers = self.examiner.ask(snapshot(weights), self.checked)
         weights[position][:] = held_out.log_widening_at(held_out.best_widenings(answers, self.checked))
         head.log_widening.assign(weights[position])
-        score = held_out.judge(answers, self.checked)[0]
+        observe = None if self.model.censored else partial(held_out.observe, head)
+        score = held_out.score_kinds(answers, self.checked, observe)[0]
         if score > self.best_score:
             self.best_score = score
             self.best = weights

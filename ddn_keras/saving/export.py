@@ -71,7 +71,7 @@ def input_keys(names: list[str]) -> dict[str, str]:
     return keys
 
 
-def export_model(model: Exportable, folder: str | Path, encoding: Encoding | None) -> None:
+def export(model: Exportable, folder: str | Path, encoding: Encoding | None, format) -> None:
     """With an `encoding`, the inputs are its raw columns."""
     if keras.backend.backend() != "tensorflow":
         raise RuntimeError("`export` needs the TensorFlow backend. Save the model, and load it there to export.")

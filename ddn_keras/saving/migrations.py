@@ -27,7 +27,12 @@ def upgrade_config(config: dict) -> tuple[dict, schema.Notes | None]:
         config |= {"feature_curves": False, "holdout": 0.0}
     if config["attachment"]:
         old = json.loads(config["attachment"])
-        encoding = {"columns": list(map(_upgrade_column, old["columns"])), "by_name": old["named"], "drift": None}
+        encoding = {
+            "columns": list(map(_upgrade_column, old["columns"])),
+            "by_name": old["named"],
+            "drift": None,
+            "exposure": None,
+        }
         config["attachment"] = schema.Attachment(old["parameters"], encoding, old["history"], False).to_text()
         if calibration := old["calibration"]:
             notes["calibration"] = calibration | {"weights": [1.0] * len(calibration["levels"])}

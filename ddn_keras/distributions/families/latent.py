@@ -3,42 +3,35 @@
 A row's parameters are `loc`, `log(scale)` and the bins' log-masses, along the last axis.
 """
 
-from collections.abc import Sequence
-
 from keras import ops
 
 from ddn_keras.distributions.families.histogram import Histogram
 from ddn_keras.distributions.families.logistic import VARIANCE, Logistic, Tails, TruncatedLogistic
-from ddn_keras.distributions.families.observed import Link
-from ddn_keras.distributions.families.univariate import Univariate
 from ddn_keras.distributions.tensors import Tensor
 
 LOG_SCALE_RANGE = (-9.0, 4.0)
 INITIAL_LOG_SCALE = -0.5  # a logistic of about unit variance
 
 
-def latent(parameters: Tensor, links: Sequence[Link], tails: Tails, log_widening: Tensor = 0.0) -> Histogram:
-    """With several `links`, the last batch axis of `parameters` is the targets'."""
+def latent(parameters: Tensor, cuts: Tensor | None, tails: Tails, log_widening: Tensor = 0.0) -> Histogram:
+    """`cuts` truncate it. They are `(2,)`, or `(targets, 2)` if the last batch axis of `parameters` is the targets'."""
     # Split with the rows last, as the network joined them: the gradient of a plain slice is slow.
     parts = ops.split(ops.moveaxis(parameters, 1, -1), [2], axis=-2)
     grid, log_masses = (ops.moveaxis(part, -1, 1) for part in parts)
     log_scale = ops.clip(grid[..., 1:] + log_widening + INITIAL_LOG_SCALE, *LOG_SCALE_RANGE)
     logistic = Logistic(grid[..., :1], log_scale, tails)
-    base: Univariate = logistic
-    if any(link.support.is_truncated for link in links):
-        cuts = (ops.stack(ends)[:, None] for ends in zip(*(link.cuts() for link in links), strict=True))
-        base = TruncatedLogistic(logistic, *cuts)
+    base = logistic if cuts is None else TruncatedLogistic(logistic, cuts[..., :1], cuts[..., 1:])
     return Histogram(base, log_masses)
 
 
-def add_variance(parameters: Tensor, variance: Tensor, link: Link, tails: Tails) -> Tensor:
+def add_variance(parameters: Tensor, variance: Tensor, cuts: Tensor | None, tails: Tails) -> Tensor:
     """Parameters with the same mean and `variance` more: about what adding independent noise would give.
 
     The more the noise outweighs the row's own variance, the more the bins flatten towards a plain logistic.
     """
 
     def blur() -> Tensor:
-        own = latent(parameters, [link], tails)
+        own = latent(parameters, cuts, tails)
         mean, own_variance = own.rough_moments()
         total = own_variance + variance + 1e-12
         log_masses = ops.log_softmax(own.log_masses * (own_variance / total))

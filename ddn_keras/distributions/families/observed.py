@@ -27,6 +27,22 @@ class Interval(NamedTuple):
     is_density: Tensor  # whether that likelihood is per unit of the target
 
 
+class Latents(NamedTuple):
+    """What training needs to know of the targets. It has the same form whatever values they can take.
+
+    Attributes:
+        seen: `(rows, targets, 1)`. A teacher gives several exact points for each, in place of the 1.
+        known: `(rows, targets)`: each target as an input to the later ones.
+        grid_weights: `(rows, targets)`: how much each counts in placing the grid.
+        means: `(rows, targets)`: unbiased estimates of the scaled means, such as the targets themselves.
+    """
+
+    seen: Interval
+    known: Tensor
+    grid_weights: Tensor
+    means: Tensor
+
+
 @dataclass
 class Link:
     """The monotone map from the latent variable to a scaled target. `landmarks` are `Scaling.landmarks`."""

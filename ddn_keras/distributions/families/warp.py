@@ -46,6 +46,13 @@ def typical_values(y: np.ndarray, weights: np.ndarray, size: int = 10_000) -> np
     return values
 
 
+def root_warp(y: np.ndarray, step: float | None) -> Warp:
+    """About the square root of `y`, which is never negative. It steadies a variance that grows as the mean does."""
+    width = 0.4 * step if step and np.median(y[y > 0]) < 100 * step else 0.02 * np.median(y[y > 0])
+    roots = 2 * (np.sqrt(1 + y / width) - 1)
+    return Warp(0.0, width, 0.5, roots.mean(), roots.std())
+
+
 def fit_warp(y: np.ndarray, powers: tuple[float, ...] = POWERS) -> Warp:
     """The warp under which sorted values `y`, not all equal, look most like a normal sample."""
     distinct = np.unique(y)

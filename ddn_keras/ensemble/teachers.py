@@ -1,0 +1,118 @@
+"""The trained networks and other learners as one predictor, which the student then imitates."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import softmax
+
+from ddn_keras.data.reader import Scaled
+from ddn_keras.distributions.families.observed import Interval, Latents
+from ddn_keras.distributions.tensors import Tensor
+from ddn_keras.ensemble.learners import Learner
+from ddn_keras.models.held_out import LEVELS, LOG_WIDENINGS, Answers, Examiner, Questions
+
+PRIOR_ROWS = 0.5
+OPEN_END = 100.0  # in standard deviations of the warped target: an end further out stands for none
+MIN_VOTE = 0.04  # a learner with less is not worth asking
+
+
+@dataclass
+class Teachers:
+    """The kinds of network, mixed in their `shares`. The `movable` ones are first moved to an agreed centre.
+
+    Attributes:
+        state: the networks' weights.
+        cuts: `(targets, 2)`: where the latent variables end.
+        votes: the weight in that centre of each kind, and then of each of `learners`.
+    """
+
+    examiner: Examiner
+    state: list[Tensor]
+    cuts: np.ndarray
+    shares: np.ndarray
+    movable: np.ndarray
+    learners: list[Learner] = field(default_factory=list)
+    votes: np.ndarray | None = None
+
+    def agreeing(self, learners: list[Learner], rows: Questions) -> "Teachers":
+        """With the `votes` that bring the centre closest to the one target of held-out `rows`."""
+        quantiles = self.examiner.ask(self.state, rows).latent_quantiles[:, :, 0]
+        opinions = np.column_stack([quantiles.mean(axis=-1), *(_own_fold(learner, rows) for learner in learners)])
+        votes = _fit_votes(opinions, quantiles.std(axis=-1).mean(axis=1) + 1e-6, rows)
+        is_heard = np.append(np.ones(len(self.shares), bool), votes[len(self.shares) :] >= MIN_VOTE)
+        heard = [learner for learner, kept in zip(learners, is_heard[len(self.shares) :], strict=True) if kept]
+        return replace(self, learners=heard, votes=votes[is_heard] / votes[is_heard].sum())
+
+    def ask(self, rows: Questions) -> Answers:
+        """Each row is answered by its own fold alone."""
+        answers = self.examiner.ask(self.state, rows)
+        if self.votes is None:
+            return answers
+        others = [_own_fold(learner, rows) for learner in self.learners]
+        return self.examiner.ask(self.state, rows, self._shifts(answers.latent_quantiles.mean(axis=-1), others))
+
+    def draw(self, x: np.ndarray, latents: Latents, folds: int, rng: np.random.Generator) -> np.ndarray:
+        """Latent draws, `(rows, targets, len(LEVELS))`, one from each equal slice of probability.
+
+        The first `folds` folds of a kind are averaged quantile by quantile, which keeps their sharpness.
+        """
+        levels = LEVELS + rng.uniform(-0.49999, 0.49999, (len(x), len(LEVELS))) / len(LEVELS)
+        quantiles = self.examiner.quantiles(self.state, Scaled(x), latents, levels)[:, :, :folds].mean(axis=2)
+        if self.votes is not None:
+            centres = quantiles.mean(axis=-1)
+            shifts = self._shifts(centres, [learner(x)[:, :folds].mean(axis=1) for learner in self.learners])
+            quantiles = self._moved(quantiles, centres[..., None], shifts[..., None])
+        kinds = rng.choice(len(self.shares), (len(x), 1, 1, len(LEVELS)), p=self.shares)
+        return np.take_along_axis(quantiles, kinds, axis=1)[:, 0].astype("float32")
+
+    def moments(self, answers: Answers) -> tuple[np.ndarray, np.ndarray]:
+        """The latent variables' means and variances, `(rows, targets)`."""
+        quantiles = answers.latent_quantiles
+        mean = np.einsum("k,rkt->rt", self.shares, quantiles.mean(axis=-1))
+        variance = np.einsum("k,rkt->rt", self.shares, np.square(quantiles - mean[:, None, :, None]).mean(axis=-1))
+        return mean, variance
+
+    def log_likelihoods(self, rows: Questions) -> np.ndarray:
+        as_they_are = self.ask(rows).log_likelihoods[:, np.abs(LOG_WIDENINGS).argmin()].sum(axis=-1)
+        return np.log(np.exp(as_they_are, dtype=float) @ self.shares + 1e-300)
+
+    def _shifts(self, centres: np.ndarray, others: list[np.ndarray]) -> np.ndarray:
+        """From the kinds' `centres`, `(rows, kinds, 1)`, to the agreed one."""
+        agreed = np.column_stack([centres[..., 0], *others]) @ self.votes
+        return (agreed[:, None, None] - centres) * self.movable[:, None]
+
+    def _moved(self, quantiles: np.ndarray, centres: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+        """A quantile moves less the nearer it is to an end, so that none passes it."""
+        low, high = self.cuts[0].astype(float)
+        room = np.minimum((quantiles - low) / (centres - low + 1e-9), (high - quantiles) / (high - centres + 1e-9))
+        shifts = np.clip(shifts, 0.8 * (low - centres), 0.8 * (high - centres))
+        return quantiles + shifts * np.clip(room, 0, 1)
+
+
+def latent_values(seen: Interval) -> np.ndarray:
+    """Of the first target: the middle of each row's interval, or its one finite end."""
+    low = seen.low[:, 0, 0].astype(float)
+    high = seen.high[:, 0, 0].astype(float)
+    return (np.where(low < -OPEN_END, high, low) + np.where(high > OPEN_END, low, high)) / 2
+
+
+def _own_fold(learner: Learner, rows: Questions) -> np.ndarray:
+    return learner(rows.x.values)[np.arange(len(rows.folds)), rows.folds]
+
+
+def _fit_votes(opinions: np.ndarray, spreads: np.ndarray, rows: Questions) -> np.ndarray:
+    """Small misses count as squares and large ones as lengths, as in the CRPS."""
+    seen = rows.latents.seen
+    values = latent_values(seen)
+    least = np.where(seen.low[:, 0, 0] < -OPEN_END, 0.0, -np.inf)  # towards an open end, nothing is a miss
+    most = np.where(seen.high[:, 0, 0] > OPEN_END, 0.0, np.inf)
+
+    def loss(logits: np.ndarray) -> float:
+        votes = softmax(logits)
+        misses = np.clip(opinions @ votes - values, least, most)
+        typical_miss = np.average(np.hypot(misses, 0.7 * spreads), weights=rows.weights)
+        return np.log(typical_miss) - PRIOR_ROWS * np.log(votes).mean() / rows.weights.sum()
+
+    start = np.zeros(opinions.shape[1])
+    return softmax(minimize(lambda logits: 100 * loss(logits), start, bounds=[(-6, 6)] * len(start)).x)

@@ -1,0 +1,100 @@
+"""The head for a target that accumulates over an exposure, such as claims over years insured."""
+
+from collections.abc import Callable
+
+import keras
+from keras import ops
+
+from ddn_keras.distributions.families.observed import Observed
+from ddn_keras.distributions.tensors import Tensor, safe_log
+from ddn_keras.layers.arguments import Shape
+from ddn_keras.layers.density_head import DensityHead
+from ddn_keras.layers.member_dense import MemberDense
+from ddn_keras.layers.monotone_head import NUM_STEPS, MonotoneHead
+from ddn_keras.layers.rising_network import RisingNetwork
+
+MEAN_WEIGHT = 3.0  # of the mean's loss, beside the likelihood
+MAX_ITERATIONS = 40
+TOLERANCE = 3e-6  # of the log of the mean
+REACH = 25.0  # how far from the wanted mean's log the level may be
+
+
+@keras.saving.register_keras_serializable("ddn_keras")
+class ExposureHead(MonotoneHead):
+    """A `MonotoneHead` of one member, whose last input is the log of the exposure.
+
+    It predicts a rate, which rises with the other inputs, and a family of distributions that rises with one *level*.
+    In training the level is the log of the rate times the exposure. In prediction it is adjusted until the
+    distribution's mean is exactly that product.
+    """
+
+    def make_parts(self) -> dict[str, keras.Layer]:
+        parts = DensityHead.make_parts(self)
+        parts["moves"] = RisingNetwork(1 + NUM_STEPS, 1, self.members)
+        parts["rate"] = MemberDense(2, self.members, gain=0.0, dtype="float32")
+        if self.num_rising > 1:
+            parts["rising_rate"] = RisingNetwork(1, self.num_rising - 1, self.members)
+        return parts
+
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
+        for name in ("rate", "rising_rate"):
+            if name in self.parts:
+                self.parts[name].build((self.members, None, self.width))
+        # The log of the scaled mean at level 0. `level` is relative to it, so that it is near zero too.
+        self.log_unit = self.add_weight((), "zeros", "float32", trainable=False, autocast=False, name="log_unit")
+
+    def named_weights(self) -> dict[str, keras.Variable]:
+        return super().named_weights() | {"log_unit": self.log_unit}
+
+    def level(self, context: Tensor, rising: Tensor) -> Tensor:
+        """`(1, rows, 1)`."""
+        level = self.parts["rate"](context)[..., :1] + rising[..., -1:]
+        return level + self.parts["rising_rate"](context, rising[..., :-1]) if self.num_rising > 1 else level
+
+    def at_level(self, parameters: Tensor, context: Tensor, level: Tensor) -> Tensor:
+        """Large sums need the grid to follow the mean, and rare events do not, so the context says how much it does."""
+        share = 1.1 * ops.sigmoid(self.parts["rate"](context)[..., 1:])
+        warp = self.target_links.links()[0].warp
+        mean = ops.exp(ops.minimum(level + self.log_unit, 30.0))
+        followed = ops.concatenate([parameters[..., :1] + share * warp.forward(mean), parameters[..., 1:]], axis=-1)
+        return self.moved(followed, context, level / 2)
+
+    def family(self, outputs: Tensor, variance: Tensor = None) -> Observed:
+        parameters, context, rising = self.unpack(outputs)
+        parameters = self.widened(parameters, 0, variance)
+        wanted = self.level(context, rising)
+
+        def at(level: Tensor) -> Observed:
+            return self.observed(self.at_level(parameters, context, level), variance)
+
+        return at(_find_root(lambda level: safe_log(at(level).mean())[None, :, None] - self.log_unit - wanted, wanted))
+
+    def given_earlier(self, outputs: Tensor, known: Tensor, training: bool) -> tuple[Tensor, Tensor]:
+        parameters, context, rising = self.unpack(outputs)
+        return self.at_level(parameters, context, ops.stop_gradient(self.level(context, rising)))[:, :, None], 0.0
+
+    def loss_of_mean(self, outputs: Tensor, means: Tensor) -> Tensor:
+        """The gamma deviance, which is least at the true mean, whatever the shape of the distribution."""
+        log_mean = self.level(*self.unpack(outputs)[1:]) + self.log_unit
+        return MEAN_WEIGHT * (log_mean + means * ops.exp(-log_mean))[..., 0]
+
+
+def _find_root(miss_at: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
+    """Of a rising function whose slope is near 1: the secant method, inside a shrinking bracket."""
+
+    def refine(iteration: Tensor, x: Tensor, last: Tensor, last_miss: Tensor, *bracket: Tensor) -> tuple[Tensor, ...]:
+        miss = miss_at(x)
+        low = ops.where(miss < 0, x, bracket[0])
+        high = ops.where(miss < 0, bracket[1], x)
+        slope = ops.where(x == last, 1.0, (miss - last_miss) / ops.where(x == last, 1.0, x - last))
+        secant = x - miss / ops.maximum(slope, 0.02)
+        step = ops.where((secant > low) & (secant < high), secant, (low + high) / 2)
+        done = (ops.abs(miss) < TOLERANCE) | (high - low < TOLERANCE)
+        return iteration + 1, ops.where(done, x, step), x, miss, low, high
+
+    def is_unfinished(iteration: Tensor, x: Tensor, last: Tensor, *rest: Tensor) -> Tensor:
+        return (iteration == 0) | ((iteration < MAX_ITERATIONS) & ops.any(x != last))
+
+    state = (ops.convert_to_tensor(0), start, start, start, start - REACH, start + REACH)
+    return ops.while_loop(is_unfinished, refine, state)[1]
