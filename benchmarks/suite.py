@@ -43,3 +43,10 @@ def crps(quantiles: np.ndarray, y: np.ndarray) -> float:
 
 def geometric_mean(values: pd.Series) -> float:
     return np.exp(np.log(values).mean())
+
+
+def widened_range(y: np.ndarray) -> tuple[float, float]:
+    """The target's plain range: that of training, widened by half its length, and not negative if it never was."""
+    margin = np.ptp(y) / 2
+    low = y.min() - margin
+    return max(low, 0) if y.min() >= 0 else low, y.max() + margin

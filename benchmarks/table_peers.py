@@ -66,6 +66,7 @@ def measure(folder: Path, model: str, table: str) -> trials.Row:
     held = np.arange(len(x)) >= len(x) * 7 // 8
     start = time.perf_counter()
     quantiles = PEERS[model](x, train[target].to_numpy(float), held, x_test)
+    quantiles = np.clip(quantiles, *suite.widened_range(train[target].to_numpy(float)))  # spares them a wild row
     return {"crps": suite.crps(quantiles, test[target].to_numpy(float)), "seconds": time.perf_counter() - start}
 
 

@@ -15,13 +15,18 @@ JOINT_DRAWS = 512  # for each row, to score more than two targets
 
 
 class Predictor(Protocol):
-    def predict_distribution(self, x: Table, /) -> Distribution: ...
+    def predict_distribution(self, x: Table, exposure: ArrayLike | None = None, /) -> Distribution: ...
 
 
 class Summary(TypedDict):
     rows: int
     nll: float
     targets: dict[str, dict[str, float]]
+
+
+def predict(model: Predictor, x: Table, exposure: ArrayLike | None) -> Distribution:
+    """A predictor of the user's own need not take an exposure."""
+    return model.predict_distribution(x) if exposure is None else model.predict_distribution(x, exposure)
 
 
 def log_likelihood(
@@ -122,14 +127,16 @@ def summary(
     return result
 
 
-def feature_importance(model: Predictor, x: Table, y: Table, seed: int | None = 0) -> pd.Series:
+def feature_importance(
+    model: Predictor, x: Table, y: Table, seed: int | None = 0, exposure: ArrayLike | None = None
+) -> pd.Series:
     """For each column of `x`, the log-likelihood that `model` loses when that column is shuffled."""
     x = as_pandas(x)
     frame = pd.DataFrame(x)
     order = np.random.default_rng(seed).permutation(len(frame))
 
     def score(rows: pd.DataFrame) -> float:
-        return log_likelihood(model.predict_distribution(rows if isinstance(x, pd.DataFrame) else rows.to_numpy()), y)
+        return log_likelihood(predict(model, rows if isinstance(x, pd.DataFrame) else rows.to_numpy(), exposure), y)
 
     whole = score(frame)
     losses = {}

@@ -26,7 +26,7 @@ def evaluate(name: str, source: Source, weight: str | None, upper: str | None, a
     rows = read_labelled(model, source, weight, upper)
     if getattr(model, "censored_", False) and not upper:
         raise ValueError("This model was fitted to censored targets. Name the column of upper ends with `--upper`.")
-    summary = metrics.summary(model.predict_distribution(rows.x), rows.y, rows.weights, rows.upper)
+    summary = metrics.summary(model.predict_distribution(rows.x, rows.exposure), rows.y, rows.weights, rows.upper)
     print(json.dumps(summary, indent=2) if as_json else score_table({f"{len(rows.x):,} rows": summary}))
 
 
@@ -35,14 +35,14 @@ def write_report(name: str, source: Source, weight: str | None, output: Path) ->
         model = open_model(name)
         rows = read_labelled(model, source, weight)
         title = f"{Path(name).name} on {source.path.name}"
-        draft.write_text(report.render(model, rows.x, rows.y, title, rows.weights), "utf-8")
+        draft.write_text(report.render(model, rows.x, rows.y, title, rows.weights, rows.exposure), "utf-8")
     print(f"Wrote {output}")
 
 
-def export(name: str, output: Path) -> None:
+def export(name: str, output: Path, format: str | None) -> None:
     if Path(name).resolve().is_relative_to(output.resolve()):
         raise ValueError(f"{output} holds the model, so it will not be replaced. Choose another output.")
-    open_model(name).export(output)
+    open_model(name).export(output, format)
     print(f"Wrote {output}")
 
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from ddn_keras import loading, zoo
@@ -26,6 +27,7 @@ class Source:
     path: Path
     decimal: str | None
     encoding: str | None
+    exposure: str | None  # a column's name, or a number
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Labelled:
     y: pd.DataFrame
     weights: pd.Series | None
     upper: pd.Series | None
+    exposure: np.ndarray | None
 
 
 def open_model(name: str) -> Model:
@@ -66,6 +69,31 @@ def read_features(model: Model, table: pd.DataFrame, decimal: str | None) -> pd.
     return cells.parse(table, dict(zip(found, kinds.values(), strict=True)), decimal).set_axis(list(kinds), axis=1)
 
 
+def read_exposure(model: Model, table: pd.DataFrame, option: str | None, decimal: str | None) -> np.ndarray | None:
+    known = model.encoding_.exposure if isinstance(model, DDNRegressor) else None
+    if known is None:
+        if option:
+            raise ValueError("This model was fitted without an exposure, so leave `--exposure` out.")
+        return None
+    name = option or known.name
+    if name is None or (option is None and sheets.name_key(name) not in map(sheets.name_key, table)):
+        held = f" In training it was in the column {name!r}." if name else ""
+        raise ValueError(f"This model needs an exposure: give `--exposure` a column, or a number such as 1.{held}")
+    if name not in table and pd.notna(amount := pd.to_numeric(name, errors="coerce")):
+        return np.full(len(table), float(amount))
+    amounts = sheets.read_numbers([name], table, decimal)[name]
+    if (amounts < 0).any():
+        raise ValueError(f"The exposure {name!r} is negative in {cells.name_row(amounts, (amounts < 0).argmax())}.")
+    return amounts.to_numpy()
+
+
+def target_names(model: Model) -> Sequence[str]:
+    names = getattr(model, "model_", model).target_names
+    if not names:
+        raise ValueError("This model does not know its target's name. Fit it on a named Series, or with `ddn fit`.")
+    return names
+
+
 def read_outcomes(
     table: pd.DataFrame, targets: Sequence[str], weight: str | None, upper: str | None, decimal: str | None
 ) -> tuple[pd.DataFrame, pd.Series | None, pd.Series | None]:
@@ -77,14 +105,15 @@ def read_outcomes(
 
 
 def read_labelled(model: Model, source: Source, weight: str | None, upper: str | None = None) -> Labelled:
-    names = getattr(model, "model_", model).target_names
-    if not names:
-        raise ValueError("This model does not know its target's name. Fit it on a named Series, or with `ddn fit`.")
+    names = target_names(model)
     with on_disk(source.path) as path:
         table = sheets.read_table(path, source.encoding)
     decimal = source.decimal or cells.decimal_mark(table)
     table = sheets.without_summaries(table, list(names), decimal)
-    return Labelled(read_features(model, table, decimal), *read_outcomes(table, names, weight, upper, decimal))
+    outcomes = read_outcomes(table, names, weight, upper, decimal)
+    return Labelled(
+        read_features(model, table, decimal), *outcomes, read_exposure(model, table, source.exposure, decimal)
+    )
 
 
 @contextmanager

@@ -29,6 +29,8 @@ class Roles:
     group: str | None
     upper: str | None
     time: str | None
+    exposure: str | None
+    monotone: dict[str, int]
 
 
 class TrainingTable:
@@ -39,7 +41,11 @@ class TrainingTable:
         self._roles = roles
         self._decimal = decimal or cells.decimal_mark(table)
         table = sheets.without_summaries(table, roles.targets, self._decimal)
-        taken = [*roles.targets, *roles.ignored, *filter(None, (roles.weight, roles.group, roles.upper))]
+        taken = [
+            *roles.targets,
+            *roles.ignored,
+            *filter(None, (roles.weight, roles.group, roles.upper, roles.exposure)),
+        ]
         features = table.columns.drop(sheets.find_columns(taken, table))
         if features.empty:
             raise ValueError("No columns are left to predict from.")
@@ -50,6 +56,7 @@ class TrainingTable:
             name: cells.CATEGORY if name in labels else kind for name, kind in find_kinds(table[features]).items()
         }
         self.time = sheets.find_columns([roles.time], table)[0] if roles.time else None
+        self.monotone = dict(zip(sheets.find_columns(roles.monotone, table), roles.monotone.values(), strict=True))
         self.sample = self._read(table)
         self.other_rows = (self._read(block) for block in others or ())
 
@@ -78,4 +85,7 @@ class TrainingTable:
         if roles.group:
             labels = np.asarray(cells.read_labels(table[sheets.find_columns([roles.group], table)[0]]))
             groups = np.where(labels == "", None, labels)  # type: ignore[call-overload]
-        return Block(cells.parse(table, self._kinds, self._decimal), *outcomes, groups)
+        exposure = (
+            sheets.read_numbers([roles.exposure], table, self._decimal)[roles.exposure] if roles.exposure else None
+        )
+        return Block(cells.parse(table, self._kinds, self._decimal), *outcomes, groups, exposure)

@@ -3,12 +3,14 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from types import ModuleType
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ddn_keras.distributions.distribution import Distribution, check_share
 from ddn_keras.distributions.region import IntervalRegion, Region
+from ddn_keras.distributions.tensors import Tensor
 
 ROUNDING = 1e-4  # sets are widened by this share, so that float32 cannot drop a value on their edge
 
@@ -35,17 +37,24 @@ class Calibration:
         return cls(tails.T.tolist(), levels.tolist(), (weights[counted] / weights.max()).tolist())
 
     def can_cover(self, coverage: float) -> bool:
+        check_share("coverage", coverage)
         return self._spare_weight(coverage) >= 0
 
+    def tail_levels(self, coverage: Tensor, xp: ModuleType = np) -> Tensor:
+        """For each target, the probability to leave out on either side. At 0, no finite interval would do."""
+        tails = xp.stack([self._threshold(scores, coverage, xp) for scores in self.tails])
+        return xp.minimum(tails, np.float64(0.5)) * np.float64(1 - ROUNDING)
+
     def interval(self, dist: Distribution, coverage: float) -> np.ndarray:
-        tails = np.array([self._threshold(scores, coverage) for scores in self.tails])
-        tails = np.minimum(tails, 0.5) * (1 - ROUNDING)
+        self._check_enough_rows(coverage)
+        tails = self.tail_levels(coverage)
         ends = dist.marginal_quantiles([tails, 1 - tails]).swapaxes(1, 2)
         ends[:, tails == 0] = [-np.inf, np.inf]
         return ends[:, 0] if dist.num_targets == 1 else ends
 
     def region(self, dist: Distribution, coverage: float) -> Region:
-        outside = self._threshold(self.levels, coverage)
+        self._check_enough_rows(coverage)
+        outside = self._threshold(self.levels, coverage, np)
         if outside > 1e-9:
             return dist.hdr(1 - outside * (1 - ROUNDING))
         everything = (np.zeros(len(dist)), partial(_holds_anything, len(dist)))
@@ -53,15 +62,20 @@ class Calibration:
             return Region(*everything)
         return IntervalRegion(*everything, [np.array([[-np.inf, np.inf]])] * len(dist))
 
-    def _spare_weight(self, coverage: float) -> float:
+    def _spare_weight(self, coverage: Tensor) -> Tensor:
         """The weight of the rows that a set may miss, once a new row, of typical weight, is counted as missed."""
-        check_share("coverage", coverage)
         weights = np.array(self.weights)
         typical = np.average(weights, weights=weights)
-        return (weights.sum() + typical) * (1 - coverage) - typical + 1e-9
+        return (1 - coverage) * (weights.sum() + typical) - typical + np.float64(1e-9)
 
-    def _threshold(self, scores: list[float], coverage: float) -> float:
+    def _threshold(self, scores: list[float], coverage: Tensor, xp: ModuleType) -> Tensor:
         """A new row's score is below this with a probability of at most `1 - coverage`."""
+        order = np.argsort(scores)
+        weight_before = np.cumsum([0.0, *np.array(self.weights)[order[:-1]]])
+        is_within_reach = self._spare_weight(coverage) >= weight_before
+        return xp.max(xp.where(is_within_reach, np.array(scores)[order], np.float64(0)))
+
+    def _check_enough_rows(self, coverage: float) -> None:
         if not self.can_cover(coverage):
             needed = math.ceil(1 / (1 - coverage) - 1e-9) - 1
             count = sum(self.weights) ** 2 / np.square(self.weights).sum()
@@ -69,9 +83,6 @@ class Calibration:
             raise ValueError(
                 f"A coverage of {coverage} needs at least {needed} calibration rows, and there were {count:.3g}{note}."
             )
-        order = np.argsort(scores)
-        missed = np.searchsorted(np.cumsum(np.array(self.weights)[order]), self._spare_weight(coverage), "right")
-        return scores[order[min(missed, len(order) - 1)]]
 
 
 def _holds_anything(num_rows: int, y: ArrayLike) -> np.ndarray:

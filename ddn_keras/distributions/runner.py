@@ -36,6 +36,7 @@ class Runner:
     point_cost: int = 1
     recipe: tuple[Callable[..., "Runner"], tuple[object, ...]] | None = None
     chunk_rows: tuple[int, ...] = CHUNK_ROWS
+    min_compiled_floats: int = 2**23  # a smaller job is over before XLA would have compiled it
     _compiled: dict[Hashable, Function] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -74,10 +75,11 @@ class Runner:
         self, key: Hashable, query: Function, state: list[Tensor], arrays: Tensors, num_points: int
     ) -> Tensors:
         count = len(tree.flatten(arrays)[0])
-        affordable = max(CHUNK_FLOATS // (self.row_cost + self.point_cost * num_points), 1)
+        cost = self.row_cost + self.point_cost * num_points
+        affordable = max(CHUNK_FLOATS // cost, 1)
         needed = next((size for size in self.chunk_rows if size >= count), self.chunk_rows[-1])
         size = min(needed, 1 << (affordable.bit_length() - 1))
-        function = self._compile(key, query)
+        function = self._compile(key, query, self.jit_compile and count * cost >= self.min_compiled_floats)
 
         def answer(start: int) -> Tensors:
             chunk = tree.map_structure(lambda array: _window(array, start, size, axis=0), arrays)
@@ -88,15 +90,17 @@ class Runner:
             results += pool.map(answer, range(size, count, size))
         return tree.map_structure(lambda *parts: np.concatenate(parts)[:count], *results)
 
-    def _compile(self, key: Hashable, query: Function) -> Function:
+    def _compile(self, key: Hashable, query: Function, with_xla: bool) -> Function:
+        with_xla = with_xla or keras.backend.backend() == "jax"
+
         def function(state: list[Tensor], rows: Tensors, *points: Tensor) -> Tensors:
             with keras.StatelessScope(list(zip(self.variables, state, strict=True))):
                 return query(self.prepare(rows), *points)
 
         with self._lock:
-            if key not in self._compiled:
-                self._compiled[key] = compile_function(function, self.jit_compile)
-            return self._compiled[key]
+            if (key, with_xla) not in self._compiled:
+                self._compiled[key, with_xla] = compile_function(function, with_xla)
+            return self._compiled[key, with_xla]
 
 
 def snapshot(variables: Sequence[keras.Variable]) -> list[Tensor]:

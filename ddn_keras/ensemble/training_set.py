@@ -71,7 +71,7 @@ class Declared:
 
 
 class TrainingSet:
-    """`rows` are those in memory, and `values` their cells. Only they shape the encoding, and only they are held out."""
+    """`rows` are those in memory, and `values` their cells. Only they shape the encoding, or are held out."""
 
     def __init__(self, block: Block, declared: Declared, earlier: Earlier | None, rng: np.random.Generator) -> None:
         frame = self._take_over(block, declared, earlier) if earlier else self._start_afresh(block)

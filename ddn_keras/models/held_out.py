@@ -72,7 +72,9 @@ class Examiner:
         self.model = model
         self.folds = folds
         row_cost = max(model.row_cost(), 1024 * model.head.members * model.head.num_targets)
-        self._runner = Runner(self._answer, model.weights, jit_compile, row_cost, chunk_rows=(CHUNK_ROWS,))
+        self._runner = Runner(
+            self._answer, model.weights, jit_compile, row_cost, chunk_rows=(CHUNK_ROWS,), min_compiled_floats=0
+        )
 
     def ask(self, state: list[Tensor], rows: Questions, shifts: np.ndarray | None = None) -> Answers:
         """Each row's own fold answers. `shifts`, `(rows, kinds, targets)`, move its latent distributions."""
