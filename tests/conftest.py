@@ -5,13 +5,62 @@ import textwrap
 from pathlib import Path
 
 import keras
+import numpy as np
 import pytest
+from typer.testing import CliRunner
+
+from ddn_keras import DDNRegressor
+from ddn_keras.cli import app
 
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 needs_tensorflow = pytest.mark.skipif(not ON_TENSORFLOW, reason="needs the TensorFlow backend")
 needs_data = pytest.mark.skipif(
     not os.environ.get("DDN_KERAS_DATA"), reason="DDN_KERAS_DATA does not name a folder of UCI tables"
 )
+# Compiling a fit takes far longer than running it, and is needed once for each number of features.
+# So the estimator's tests use three features where they can, and those that do run in one worker.
+plain_group = pytest.mark.xdist_group("plain")
+
+
+def fast(**options):
+    return DDNRegressor("fast", **{"random_state": 0, "verbose": False} | options)
+
+
+def plain_table(n=300, seed=0):
+    """The true density scores -0.215."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n, 3))
+    return x, x[:, 0] + 0.3 * rng.normal(size=n)
+
+
+def padded(x):
+    """One feature, and two that say nothing."""
+    return np.column_stack([x, np.random.default_rng(len(x)).random((len(x), 2))])
+
+
+def share_inside(intervals, y, weights=None):
+    return np.average((intervals[:, 0] <= y) & (y <= intervals[:, 1]), weights=weights)
+
+
+def ddn(*arguments, input=None):
+    """Runs the command in this process. Its notes are in `ddn.notes` afterwards."""
+    result = CliRunner().invoke(app, [str(argument) for argument in arguments], input, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    ddn.notes = result.stderr
+    return result.stdout
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_compilation_cache():
+    """The command would otherwise keep one in the home folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TF_XLA_FLAGS", "")
+        yield
+
+
+@pytest.fixture(scope="session")
+def plain():
+    return fast().fit(*plain_table())
 
 
 def run_python(code, cwd, **environment):

@@ -45,11 +45,11 @@ def lumpy(rng, n):
 CASES = {
     "paper": (continuous, build_ddn, {"preset": "paper"}),
     "paper-pair": (pair, build_ddn, {"preset": "paper", "filters": (8, 4), "jit_compile": False}),
-    "default": (continuous, build_ddn, {}),
+    "default": (continuous, build_ddn, {"members": 1}),
     "ensemble": (skewed, build_ddn, {"members": 3, "moving_grid": [True, True, False], "jit_compile": False}),
     "chain": (pair, build_ddn, {"members": 2, "jit_compile": False}),
     "counts": (counts, build_ddn, {"resolution": 1, "bounds": (0, None), "members": 2, "jit_compile": False}),
-    "lumpy": (lumpy, build_ddn, {"point_masses": [0, 0.7], "bounds": (0, 2), "jit_compile": False}),
+    "lumpy": (lumpy, build_ddn, {"point_masses": [0, 0.7], "bounds": (0, 2), "members": 1, "jit_compile": False}),
     "jbcenn": (continuous, build_jbcenn, {"jit_compile": False}),
 }
 if ON_TENSORFLOW:
@@ -89,8 +89,6 @@ def test_training_lowers_the_loss(case):
 
 
 def test_logged_nll_is_in_the_targets_units(case):
-    if getattr(case.model, "members", 1) > 1:
-        pytest.skip("the log shows the members' mean, not their mixture")
     logged = case.model.evaluate(case.x[:ROWS], case.y[:ROWS], verbose=0, return_dict=True)
     assert logged["nll"] == pytest.approx(-case.dist.log_prob(case.y[:ROWS]).mean(), abs=1e-3)
 

@@ -12,10 +12,11 @@ pytestmark = pytest.mark.xdist_group("distribution")
 
 
 def flat_model(y, **options):
-    model = build_ddn(1, jit_compile=False, **options)
+    model = build_ddn(1, jit_compile=False, **{"members": 1, "bounds": (None, None)} | options)
     model.adapt(np.linspace(0, 1, len(y)), y)
     last = model.head.parts["decoder"].blocks[-1]
     last.set_weights([0 * weight for weight in last.get_weights()])
+    model.head.target_links.free_tails()
     return model
 
 

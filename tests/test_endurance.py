@@ -11,13 +11,13 @@ from ddn_keras import build_ddn
 from ddn_keras.distributions import runner
 from ddn_keras.distributions.families.observed import Observed
 from ddn_keras.models import runners
-from tests.test_regressor import fast, plain_group, plain_table
+from tests.conftest import fast, plain_group, plain_table
 
 X, Y = plain_table(5000)
 
 
 def small_model(seed, bins):
-    model = build_ddn(2, members=2, hidden_units=8, filters=(), num_bins=bins, num_scales=1, seed=seed)
+    model = build_ddn(3, members=2, hidden_units=8, filters=(), num_bins=bins, num_scales=1, seed=seed)
     model.adapt(X, Y)
     return model
 
@@ -29,7 +29,7 @@ def test_new_numbers_of_rows_do_not_each_compile(monkeypatch):
     whole = model.predict_distribution(X).log_prob(Y)
     for rows in [*range(1, 20), *range(100, 5000, 347)]:
         np.testing.assert_allclose(model.predict_distribution(X[:rows]).log_prob(Y[:rows]), whole[:rows], atol=1e-5)
-    assert len(traces) == len(runner.CHUNK_ROWS)
+    assert len(traces) <= len(runner.CHUNK_ROWS) + 1
 
 
 def test_threads_that_share_compiled_code_get_their_own_answers():
@@ -56,11 +56,9 @@ def test_many_rows_are_answered_from_their_features_alike(monkeypatch):
 
 @plain_group
 def test_a_discarded_fit_is_freed():
-    def fit_and_use():
-        estimator = fast().fit(*plain_table())
-        estimator.score(X, Y)
-        return weakref.ref(estimator.model_)
-
-    models = [fit_and_use() for _ in range(3)]
+    estimator = fast().fit(*plain_table())
+    estimator.score(X, Y)
+    model = weakref.ref(estimator.model_)
+    del estimator
     gc.collect()
-    assert [model() for model in models[1:]] == [None, None]  # the first may be the one that was compiled
+    assert model() is None

@@ -7,10 +7,11 @@ import pytest
 
 from ddn_keras import build_ddn, load, read_shards
 from ddn_keras.data import summary
+from ddn_keras.distributions.observations import Labels
 from ddn_keras.ensemble import backup, folds, training
+from ddn_keras.ensemble.training_set import Block, Declared, TrainingSet
 from ddn_keras.io import shards, spill, text_files
-from tests.test_cli import ddn
-from tests.test_regressor import fast, plain_group, plain_table
+from tests.conftest import ddn, fast, plain_group, plain_table
 
 
 @pytest.fixture
@@ -23,7 +24,7 @@ def small_memory(monkeypatch):
 def write_shards(folder, suffix="csv"):
     """Three files, sorted by the target, and what Spark leaves beside them."""
     x, y = plain_table(3000)
-    table = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": y}).sort_values("y")
+    table = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "c": x[:, 2], "y": y}).sort_values("y")
     for i in range(4):
         part = table.iloc[i * 1000 : (i + 1) * 1000, :: -1 if i == 1 else 1]
         getattr(part, f"to_{suffix}")(folder / f"part-{i}.{suffix}", index=False)
@@ -39,7 +40,7 @@ def test_each_epoch_gives_every_row_once_and_well_mixed(suffix, tmp_path, small_
     epochs = [[pd.DataFrame(x | y) for x, y in dataset.as_numpy_iterator()] for _ in range(2)]
     assert len(dataset) == 24 and not epochs[0][0].equals(epochs[1][0])
     for batches in epochs:
-        np.testing.assert_allclose(pd.concat(batches).sort_values("y")[["a", "b", "y"]], table, atol=1e-12)
+        np.testing.assert_allclose(pd.concat(batches).sort_values("y")[["a", "b", "c", "y"]], table, atol=1e-12)
         assert max(abs(batch.y.mean()) for batch in batches) < 0.5  # a file's own is 1.1
 
 
@@ -48,7 +49,7 @@ def test_a_bad_shard_is_named(tmp_path):
     table.assign(b=["1", "x"] * 1500).to_csv(tmp_path / "part-9.csv", index=False)
     with pytest.raises(ValueError, match="'b' holds 'x' in data row 2 of .*part-9.csv"):
         read_shards(tmp_path, "y")
-    table.assign(c=1).to_csv(tmp_path / "part-9.csv", index=False)
+    table.assign(d=1).to_csv(tmp_path / "part-9.csv", index=False)
     with pytest.raises(ValueError, match="part-9.csv has the columns"):
         read_shards(tmp_path, "y")
     with pytest.raises(FileNotFoundError, match="nothing"):
@@ -68,7 +69,7 @@ def test_a_keras_model_trains_on_shards_and_resumes(tmp_path):
             raise Stop
 
     def fit(*callbacks):
-        model = build_ddn(2, seed=0, jit_compile=False)
+        model = build_ddn(3, seed=0, members=1, jit_compile=False)
         saving = keras.callbacks.BackupAndRestore(str(tmp_path / "_backup"), double_checkpoint=True)
         return model, model.fit(dataset, epochs=4, callbacks=[saving, *callbacks], verbose=0)
 
@@ -82,26 +83,27 @@ def test_a_keras_model_trains_on_shards_and_resumes(tmp_path):
 def test_a_long_streams_summary_is_a_sample_with_its_extremes(monkeypatch):
     monkeypatch.setattr(summary, "SAMPLE_SIZE", 1000)
     y = np.arange(50_000.0)[:, None]
-    result = summary.summarize(((part, part, part, np.ones(500)) for part in np.split(y, 100)), True)
-    assert len(result.targets) <= 1002 and np.ptp(result.targets) == 49_999
-    assert np.median(result.targets) == pytest.approx(25_000, rel=0.1)
+    result = summary.summarize(((part, Labels(part, part, np.ones(500))) for part in np.split(y, 100)), True, False)
+    assert len(result.labels.low) <= 1002 and np.ptp(result.labels.low) == 49_999
+    assert np.median(result.labels.low) == pytest.approx(25_000, rel=0.1)
     np.testing.assert_allclose([result.feature_mean[0], result.feature_std[0]], [y.mean(), y.std()])
 
 
 def test_further_rows_of_a_held_out_group_are_not_trained_on(small_memory):
-    def rows(groups):
-        return samples.Sample(groups[:, None], groups[:, None], groups[:, None], np.ones(len(groups)))
+    def block(groups):
+        return Block(groups[:, None], groups + rng.random(len(groups)), groups=groups)
 
     rng = np.random.default_rng(0)
-    own, more = rng.integers(30, size=200), rng.integers(40, size=2000)
-    parts = folds.Parts(200, own, rng)
-    spilled = spill.Spill([(*rows(more), parts.of_groups(more, 2000))], rng)
-    windows, _, validation = samples.divide(rows(own), spilled, None, parts, 3, rng)
-    one_pass = [next(windows) for _ in range(spilled.num_windows)]
-    assert len(one_pass) > 1 and sum(len(window.mask) for window in one_pass) == 2200
+    data = TrainingSet(block(rng.integers(30, size=200)), Declared("auto", None, None, None), None, rng)
+    data.add([block(rng.integers(40, size=2000))._asdict()], rng)
+    three = folds.Folds(3, data.num_parts, False)
+    positions, owners = three.held_out(data.rows, False, rng)
+    windows = data.windows(rng)
+    one_pass = [next(windows) for _ in range(data._spill.num_windows)]
+    assert len(one_pass) > 1 and sum(len(window.x) for window in one_pass) == 2200
     for fold in range(3):
-        trained = {group for window in one_pass for group in window.sample.x[window.mask[:, fold], 0]}
-        assert trained == set(range(40)) - set(validation.sample.x[validation.mask[:, fold], 0])
+        trained = {int(y) for window in one_pass for y in window.labels.low[three.trains_on(window)[:, fold], 0]}
+        assert trained == set(range(40)) - {int(y) for y in data.rows.labels.low[positions[owners == fold], 0]}
 
 
 @plain_group
@@ -117,9 +119,9 @@ def test_the_command_learns_from_the_rows_that_it_does_not_hold(tmp_path, small_
 
 
 @plain_group
-def test_a_stopped_fit_resumes_to_the_same_model(tmp_path, monkeypatch):
+def test_a_stopped_fit_resumes_to_the_same_model(plain, tmp_path, monkeypatch):
     (x, y), checks, check = plain_table(), [], training.Checkpoints.check
-    expected = fast().fit(x, y).predict(x)
+    expected = plain.predict(x)
 
     def check_or_stop(self, step):
         checks.append(step)

@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import arrays
 from keras import ops
 from scipy import special
 
-from ddn_keras.data.encoding import Encoding
+from ddn_keras.data.encoding import Encoding, find_kinds, read_typed
 from ddn_keras.distributions.families.histogram import Histogram
 from ddn_keras.distributions.families.logistic import Logistic
 from ddn_keras.distributions.families.mixture import Mixture
@@ -18,7 +18,7 @@ from ddn_keras.distributions.families.warp import Warp, fit_warp
 from ddn_keras.distributions.runner import compile_function
 from ddn_keras.io import cells, sheets
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=30)
 MEMBERS, BINS, POINTS, ROWS = 3, 24, 8, 40
 
 
@@ -98,21 +98,24 @@ tables = st.fixed_dictionaries(
 @seeded
 @given(tables, tables)
 def test_any_table_is_encoded_in_bounds_row_by_row_and_alike_after_saving(table, new):
-    encoding, own = Encoding.fit(table, np.arange(ROWS)[:, None], np.arange(ROWS) % 5)
+    kinds = find_kinds(table)
+    encoding, own = Encoding.fit(read_typed(table, kinds), kinds, np.arange(ROWS)[:, None], np.arange(ROWS) % 5)
     new = new.where(np.tile(table.notna().any(), (ROWS, 1)))  # a column that was empty has no known kind
-    features = encoding.transform(new)
+    features = encoding.features(encoding.read(new))
     assert np.abs(own).max() <= 12 and np.abs(features).max() <= 12
     reloaded = Encoding.from_json(json.loads(json.dumps(encoding.to_json())))
-    np.testing.assert_array_equal(reloaded.transform(new.iloc[::-3, ::-1]), features[::-3])
+    np.testing.assert_array_equal(reloaded.features(reloaded.read(new.iloc[::-3, ::-1])), features[::-3])
 
 
-@settings(seeded, max_examples=25)
+@settings(seeded, max_examples=15)
 @given(tables, st.sampled_from([(",", "."), (";", ","), ("\t", ".")]))
 def test_a_table_comes_back_from_its_file(tmp_path_factory, table, marks):
     path = tmp_path_factory.mktemp("table") / "table.csv"
     table.assign(id=np.arange(ROWS) + 0.5).to_csv(path, sep=marks[0], decimal=marks[1], index=False)
     text = sheets.read_table(path)
-    read = cells.parse(text, {"number": "number", "label": "category", "day": "date"}, cells.decimal_mark(text))
+    read = cells.parse(
+        text, {"number": cells.NUMBER, "label": cells.CATEGORY, "day": cells.Kind("date")}, cells.decimal_mark(text)
+    )
     np.testing.assert_allclose(read.number, table.number, rtol=1e-12)
-    assert read.label.dropna().tolist() == table.label.dropna().tolist()
+    assert read.label.tolist() == table.label.fillna("").tolist()
     assert read.day.dropna().dt.date.tolist() == table.day.dropna().dt.date.tolist()

@@ -7,6 +7,8 @@ import pytest
 
 from ddn_keras import build_ddn, load
 from ddn_keras.datasets import MNG
+from ddn_keras.ensemble import backup
+from ddn_keras.saving import files
 from tests.conftest import needs_tensorflow, run_python
 
 pytestmark = pytest.mark.xdist_group("saving")
@@ -40,7 +42,9 @@ def test_a_new_process_predicts_the_same_and_trains_on(model, tmp_path):
 @needs_tensorflow
 def test_the_export_runs_on_tensorflow_alone(model, tmp_path):
     model.export(tmp_path / "export")
-    model.export(tmp_path / "export")  # replaces the first
+    (tmp_path / "export/notes.txt").write_text("mine")
+    model.export(tmp_path / "export")  # replaces the first, and keeps what it did not write
+    assert (tmp_path / "export/notes.txt").read_text() == "mine"
     np.savez(tmp_path / "rows.npz", x=X[:7], y=Y[:7] + 1e9)
     code = """
         import json, sys, numpy as np, tensorflow as tf
@@ -88,6 +92,25 @@ def test_a_failed_save_leaves_the_previous_file_whole(model, tmp_path, monkeypat
     with pytest.raises(OSError, match="No space"):
         model.save(path)
     assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
+
+
+def test_saving_keeps_permissions_and_clears_what_a_killed_save_left(model, tmp_path):
+    path = tmp_path / "model.keras"
+    path.touch(0o600)
+    (tmp_path / ".ddn-killed/new").mkdir(parents=True)
+    with files.replacing(tmp_path / "other.txt") as draft:  # a save that is still under way is left alone
+        model.save(path)
+        draft.write_text("whole")
+    assert path.stat().st_mode & 0o777 == 0o600
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["model.keras", "other.txt"]
+
+
+def test_a_backup_outlives_the_removal_of_its_folder_by_another_fit(tmp_path, monkeypatch):
+    monkeypatch.setattr(backup, "SECONDS_BETWEEN", 0)
+    first, second = (backup.Backup(tmp_path / "backup", [seed]) for seed in (0, 1))
+    second.remove()
+    first.save_if_due(lambda: [np.ones(2)])
+    assert first.load()[0].tolist() == [1, 1]
 
 
 def test_a_truncated_or_missing_file_is_named(model, tmp_path):

@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ddn_keras.data.encoding import Encoding
+from ddn_keras.data.encoding import Encoding, find_kinds, read_typed
 from ddn_keras.distributions.recognition import infer_support, recording_step
 from ddn_keras.distributions.support import Support
-from ddn_keras.ensemble import folds
+from ddn_keras.ensemble import folds, screening
+from ddn_keras.ensemble.training_set import Block, Declared, TrainingSet
 
 RNG = np.random.default_rng(0)
 NORMAL = RNG.normal(size=2000)
@@ -15,7 +16,10 @@ NORMAL = RNG.normal(size=2000)
 
 def encode(column, y=None):
     frame = pd.DataFrame({"c": column})
-    return Encoding.fit(frame, (NORMAL[: len(frame)] if y is None else y)[:, None], np.arange(len(frame)) % 10)
+    kinds = find_kinds(frame)
+    return Encoding.fit(
+        read_typed(frame, kinds), kinds, (NORMAL[: len(frame)] if y is None else y)[:, None], np.arange(len(frame)) % 10
+    )
 
 
 def test_a_level_does_not_leak_its_own_target():
@@ -33,6 +37,8 @@ def test_a_level_does_not_leak_its_own_target():
         ([1.5, 2.0, np.nan, 4.0], ["1.5", " 2", "", "4"]),
         ([1.0, 0.0, np.nan, 1.0], [True, False, None, True]),
         (pd.Categorical([1, 2, 1, 2]), [1.0, 2.0, 1.0, 2.0]),
+        (["yes", "no", "yes", "no"], [True, False, True, False]),
+        (["None", "1", "x"] * 2, ["None", "1.0", "x"] * 2),
         (["a", "b", "a", "b"], ["a ", " b", "a", "b"]),
         (pd.to_datetime(["2024-01-01", "2024-02-03"]), ["2024-01-01", "2024-02-03T01:00+01:00"]),
     ],
@@ -40,7 +46,7 @@ def test_a_level_does_not_leak_its_own_target():
 def test_other_forms_of_a_column_give_the_same_features(clean, other):
     encoding, features = encode(clean)
     assert np.ptp(features, axis=0).any()
-    np.testing.assert_allclose(encoding.transform(pd.DataFrame({"c": other})), features)
+    np.testing.assert_allclose(encoding.features(encoding.read(pd.DataFrame({"c": other}))), features)
 
 
 def test_a_stray_cell_is_reported_and_codes_stay_labels():
@@ -59,6 +65,9 @@ def test_outliers_and_offsets_do_not_flatten_a_column():
     [
         (NORMAL, {}),
         (NORMAL.round(1), {}),
+        (np.exp(NORMAL), {"low": 0}),
+        (RNG.beta(2, 2, 2000), {"low": 0, "high": 1}),
+        (100 * RNG.beta(5, 1, 2000), {"low": 0, "high": 100}),
         (RNG.poisson(20, 2000), {"resolution": 1, "low": 0}),
         (RNG.integers(1, 6, 2000), {"resolution": 1, "low": 1, "high": 5}),
         (RNG.integers(1, 11, 2000) / 2, {"resolution": 0.5, "low": 0.5, "high": 5}),
@@ -85,12 +94,27 @@ def test_the_recording_step_ignores_units():
 
 def test_no_group_is_split_and_no_held_out_row_is_trained_on():
     groups = RNG.integers(40, size=30_000)
-    trains_on, held = folds.Parts(len(groups), groups, RNG).hold_out(5, RNG)
-    for fold in range(5):
-        assert held[:, fold].any() and not set(groups[held[:, fold]]) & set(groups[trains_on[:, fold]])
+    parts = folds.Parts(np.arange(len(groups)), groups, RNG)
+    rows = folds.Rows(groups, None, parts.of_rows, None, None)
+    five = folds.Folds(5, parts.count, False)
+    positions, owners = five.held_out(rows, False, RNG)
+    for fold, trains_on in enumerate(five.trains_on(rows).T):
+        assert np.any(owners == fold) and not set(groups[positions[owners == fold]]) & set(groups[trains_on])
+
+
+def test_copies_make_no_edge_and_stay_together():
+    x, y = np.repeat(RNG.random((50, 1)), 10, axis=0), np.repeat(RNG.poisson(50, 50), 10)
+    data = TrainingSet(Block(x, y), Declared("auto", None, None, None), None, RNG)
+    assert data.supports[0].limits == (0, np.inf)
+    assert np.ptp(data.rows.parts.reshape(50, 10), axis=1).max() == 0
+
+
+def test_a_column_that_was_empty_may_hold_anything():
+    encoding, _ = encode([np.nan] * 4)
+    assert encoding.features(encoding.read(pd.DataFrame({"c": ["late"]}))).tolist() == [[0]]
 
 
 def test_screening_keeps_what_matters_in_a_wide_table():
     x = RNG.normal(size=(500, 100))
-    useful = folds.screen(x, (x[:, 0] + x[:, 1] + 0.3 * NORMAL[:500])[:, None], np.arange(500), RNG) > 0
+    useful = screening.screen(x, (x[:, 0] + x[:, 1] + 0.3 * NORMAL[:500])[:, None], np.arange(500), RNG) > 0
     assert useful[:2].all() and useful.sum() < 10

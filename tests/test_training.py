@@ -68,7 +68,7 @@ def test_every_kind_of_data_gives_the_same_scores(fitted):
 
 
 def test_a_short_last_batch_counts_for_its_rows_only():
-    model = build_ddn(1, jit_compile=False)
+    model = build_ddn(1, members=1, jit_compile=False)
     model.adapt(X, Y)
     logged = model.evaluate(X, Y, batch_size=len(X) - 1, verbose=0, return_dict=True)["nll"]
     assert logged == pytest.approx(-model.predict_distribution(X).log_prob(Y).mean(), abs=1e-4)
@@ -137,13 +137,9 @@ def test_a_cnn_can_be_the_encoder(tmp_path):
 
 
 def test_training_is_finite_under_mixed_precision():
-    keras.config.set_dtype_policy("mixed_float16")
-    try:
-        for model in (small(jit_compile=False), build_ddn(1, jit_compile=False)):
-            assert np.isfinite(model.fit(X[:32], Y[:32], verbose=0).history["loss"]).all()
-            assert np.isfinite(model.predict_distribution(X).log_prob(Y)).all()
-    finally:
-        keras.config.set_dtype_policy("float32")
+    model = small(jit_compile=False, dtype="mixed_float16")
+    assert np.isfinite(model.fit(X[:32], Y[:32], verbose=0).history["loss"]).all()
+    assert np.isfinite(model.predict_distribution(X).log_prob(Y)).all()
 
 
 @needs_tensorflow

@@ -46,10 +46,10 @@ def _show_ferry(model: DDNRegressor, figure: Figure) -> None:
     outcomes = ferry_journeys(20_000, seed=1, minutes_to_spare=16.0, weather="dry")[1]
     low, high = np.round(dist.mean()[0] + np.array([-5, 5]))
     print(f"\nLeaving with 16 minutes to spare, the mean journey takes {dist.mean()[0]:.0f} minutes.")
-    print(
-        f"The chance that it takes {low:.0f} to {high:.0f}: the Gaussian says {np.diff(gaussian.cdf([low, high]))[0]:.0%}, "
-        f"the model {dist.prob(low, high)[0]:.0%}, and the truth is {outcomes.between(low, high).mean():.0%}."
-    )
+    print(f"The chance that it takes {low:.0f} to {high:.0f} minutes:")
+    print(f"  the Gaussian says {gaussian.cdf(high) - gaussian.cdf(low):.0%}")
+    print(f"  the model says {dist.prob(low, high)[0]:.0%}")
+    print(f"  the truth is {outcomes.between(low, high).mean():.0%}")
 
     left, right = figure.subplots(1, 2)
     grid = np.linspace(15, 90, 400)

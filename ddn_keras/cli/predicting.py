@@ -66,7 +66,7 @@ class Predictor:
         calibration = self.model.calibration
         for coverage in self.request.intervals:
             if calibration and not calibration.can_cover(coverage):
-                yield f"The {100 * coverage:g}% interval is the model's own: too few rows were held out to calibrate it."
+                yield f"The {100 * coverage:g}% interval is the model's own: too few rows were held out to calibrate."
         if self.num_unfamiliar:
             columns = ", ".join(f"{name} ({count:,})" for name, count in self.unfamiliar_columns.most_common(10))
             yield (

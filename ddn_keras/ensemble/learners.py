@@ -5,9 +5,10 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
+from sklearn.ensemble import ExtraTreesRegressor
+from threadpoolctl import threadpool_limits
 
-from ddn_keras.ensemble import kernels
+from ddn_keras.ensemble.gaussian_process import fit_process
 
 MIN_ROWS = 30
 MAX_CELLS = 1_000_000
@@ -42,12 +43,12 @@ def _on_columns(learner: Learner, chosen: np.ndarray, x: np.ndarray) -> np.ndarr
     return learner(x[:, chosen])
 
 
-def _fit_kernel(tune: Callable[[np.ndarray, np.ndarray], kernels.Kernel], examples: Examples, seed: int) -> Learner:
-    """It is tuned on the rows that the fewest folds leave out: as a rule, on rows that none does."""
+def _fit_process(examples: Examples, seed: int) -> Learner:
+    """It is tuned on the rows that no fold leaves out, if there are enough."""
     x, z, trains_on = examples
-    left_out = (~trains_on).sum(axis=1)
-    safe = left_out == 0 if np.sum(left_out == 0) >= MIN_ROWS else trains_on[:, 0]
-    return tune(x[safe], z[safe]).fit(x, z, trains_on)
+    shared = trains_on.all(axis=1)
+    with threadpool_limits(1):  # on matrices this small, threads only wait for each other
+        return fit_process(x, z, trains_on, shared if shared.sum() >= max(MIN_ROWS, len(x) / 4) else trains_on[:, 0])
 
 
 def _fit_forest(examples: Examples, seed: int) -> Learner:
@@ -63,20 +64,4 @@ def _fit_forest(examples: Examples, seed: int) -> Learner:
     return lambda new: np.column_stack([forest.predict(new) for forest in forests])
 
 
-def _fit_boosting(examples: Examples, seed: int) -> Learner:
-    x, z, trains_on = examples
-    leaves = int(np.clip(np.sqrt(len(x)) / 2, 4, 64))
-    settings = {"max_iter": 80, "max_leaf_nodes": leaves, "min_samples_leaf": 8, "max_features": 0.3, "max_bins": 63}
-    models = [
-        HistGradientBoostingRegressor(**settings, early_stopping=False, random_state=seed + fold).fit(x[own], z[own])
-        for fold, own in enumerate(trains_on.T)
-    ]
-    return lambda new: np.column_stack([model.predict(new) for model in models])
-
-
-FITTERS: dict[str, Callable[[Examples, int], Learner]] = {
-    "process": partial(_fit_kernel, kernels.tune_process),
-    "kernel": partial(_fit_kernel, kernels.tune_rotated),
-    "forest": _fit_forest,
-    "boosting": _fit_boosting,
-}
+FITTERS = {"process": _fit_process, "forest": _fit_forest}

@@ -59,7 +59,7 @@ PERIODIC_FEATURES = 32  # in a very wide table, only the features that trees ran
 JOINT_WIDTH = 96  # of a student for several targets, which runs once for each target of each draw
 
 # For small tables. At a beta of 0.02 the bins' shape hardly varies by row, so two kinds have far less.
-PRECISE = Kind("flexible", 0.4, 1.5e-2, screened_from=WIDE)
+PRECISE = Kind("flexible", 0.4, 2e-2, weight_decay=0.4, screened_from=WIDE)
 DETAILED = Kind("detailed", 1.3, 1e-2)
 CAUTIOUS = Kind("cautious", 0.15, 3e-3, input_noise=0.15, beta=0.002, screened_from=2)
 FIXED = Kind("fixed bins", 0.0, 1e-2, weight_decay=0.3, beta=0.0003, moving_grid=False, screened_from=2)
@@ -74,14 +74,14 @@ FINEST = Kind("finest detail", 40.0, 5e-3, dropout=0.1)  # for numbers whose exa
 FINE_TUNING = Kind("fine-tuned", 0.0, 2e-3)
 STUDENT = Kind("student", 1.0, 1e-2, beta=0.0003)
 
-LEARNERS = ("process", "kernel", "forest", "boosting")
+LEARNERS = ("process", "forest")
 LARGE_NETWORK = {"hidden_units": 128, "depth": 3}
 SMALL_PLANS = {
     "fast": Plan(Recipe((PRECISE, FIXED), 3, 600, 64, {}), (), Recipe((STUDENT,), 1, 600, 128, {"depth": 3})),
     "standard": Plan(
-        Recipe((PRECISE, DETAILED, CAUTIOUS, FIXED), 3, 1200, 64, {}),
+        Recipe((PRECISE, DETAILED, FIXED), 4, 1100, 64, {}),
         LEARNERS,
-        Recipe((STUDENT,), 1, 1500, 128, LARGE_NETWORK),
+        Recipe((STUDENT,), 1, 1200, 128, LARGE_NETWORK),
     ),
     "best": Plan(
         Recipe((PRECISE, DETAILED, CAUTIOUS, FIXED, JITTERED), 10, 2500, 64, {"depth": 3}),
@@ -107,12 +107,14 @@ LARGE_PLANS = {
 
 
 def choose_plan(quality: str, num_rows: int, num_targets: int) -> Plan:
-    """Past the size that a plan was made for, its steps grow as the square root of the rows."""
+    """Past the size that a plan was made for, its steps grow as the square root of the rows, and its decay falls."""
     if quality not in SMALL_PLANS:
         raise ValueError(f"`quality` must be one of {list(SMALL_PLANS)}. Received: quality={quality!r}.")
     plans, made_for = (SMALL_PLANS, 1_000) if num_rows < LARGE_TABLE else (LARGE_PLANS, 50_000)
     teachers, learners, student = plans[quality]
     growth = np.sqrt(max(num_rows / made_for, 1))
+    kinds = tuple(replace(kind, weight_decay=kind.weight_decay / growth**2) for kind in teachers.kinds)
+    teachers = replace(teachers, kinds=kinds)
     if num_targets > 1:
         learners = ()
         student = replace(student, network={"hidden_units": JOINT_WIDTH, "depth": 2})

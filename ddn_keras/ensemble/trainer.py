@@ -16,6 +16,8 @@ from ddn_keras.ensemble.recipes import Recipe
 from ddn_keras.models import AdaptiveDDN
 from ddn_keras.models.held_out import Examiner
 
+USES_XLA = True  # without it, TensorFlow takes five times as long over a step
+
 
 class Trainer:
     """Runs the model's own `train_step`, but not through `fit`, which on TensorFlow enters XLA afresh for
@@ -27,7 +29,7 @@ class Trainer:
         model.optimizer.build(model.trainable_variables)
         self.variables = model.variables + model.optimizer.variables
         self.take_steps = (_loop_on_jax if keras.backend.backend() == "jax" else _loop_on_tensorflow)(model)
-        self.examiner = Examiner(model, folds, jit_compile=True)
+        self.examiner = Examiner(model, folds, jit_compile=USES_XLA)
 
     def averaged_state(self) -> list[Tensor]:
         optimizer = self.model.optimizer
@@ -67,7 +69,7 @@ def _loop_on_tensorflow(model: keras.Model) -> Callable[[Tensors], None]:
 
         tf.while_loop(lambda i: i < tree.flatten(batches)[0].shape[0], step, [0])
 
-    return tf.function(loop, jit_compile=True, autograph=False)
+    return tf.function(loop, jit_compile=USES_XLA, autograph=False)
 
 
 def _loop_on_jax(model: keras.Model) -> Callable[[Tensors], None]:

@@ -20,7 +20,8 @@ from ddn_keras.ensemble.trainer import Trainer, borrow_trainer
 from ddn_keras.models import AdaptiveDDN, held_out
 from ddn_keras.models.held_out import Examiner, Observe, Questions
 
-MAX_CHECKS = 24
+MAX_CHECKS = 12
+STACKS_AT_ONCE = 6  # whose targets are prepared together
 PATIENCE = 0.4  # of the steps: stop once no kind has improved for this long
 
 
@@ -128,16 +129,17 @@ def _batches(
     windows: Iterator[Rows], model: AdaptiveDDN, recipe: Recipe, folds: Folds, rng: np.random.Generator
 ) -> Iterator[tuple[Scaled, Latents, np.ndarray]]:
     """Stacks of batches. A row's weight sets how often it comes up, so heavy rows add no noise."""
-    needed = STEPS_PER_CALL * recipe.batch_size
+    shape = (STEPS_PER_CALL, recipe.batch_size)
+    needed = STACKS_AT_ONCE * STEPS_PER_CALL * recipe.batch_size
     scalings = model.scalings()
     for rows in windows:
         size = len(rows.x)
-        targets = rows.labels.scaled(scalings)
-        trains_on = folds.trains_on(rows)
         cumulative = np.cumsum(rows.labels.weights) / rows.labels.weights.sum()
         epochs = np.searchsorted(cumulative[:-1], (np.arange(size) + rng.random((-(-needed // size), 1))) / size)
         order = rng.permuted(epochs, axis=1).ravel()
-        for index in order[: len(order) // needed * needed].reshape(-1, STEPS_PER_CALL, recipe.batch_size):
+        latents = held_out.to_latents(model.head, rows.labels.take(order).scaled(scalings), rng)
+        trains_on = folds.trains_on(rows)
+        for places in np.arange(len(order) - len(order) % np.prod(shape)).reshape(-1, *shape):
+            index = order[places]
             mask = np.tile(trains_on[index], len(recipe.kinds)).astype("float32")
-            latents = held_out.to_latents(model.head, take_rows(targets, index.ravel()), rng)
-            yield Scaled(rows.x[index]), take_rows(latents, np.arange(needed).reshape(index.shape)), mask
+            yield Scaled(rows.x[index]), take_rows(latents, places), mask

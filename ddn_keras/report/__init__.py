@@ -121,7 +121,7 @@ def _about_the_model(
     yield tag("h2", "The model")
     yield table(scores.set_axis(["CRPS", "90% coverage", "calibration error"], axis=1))
     floor = metrics.calibration_floor(len(x))
-    note = f"The negative log-likelihood is {summary['nll']:.3f}. A perfect model's calibration error is about {floor:.3f}."
+    note = f"Negative log-likelihood: {summary['nll']:.3f}. A perfect model's calibration error is about {floor:.3f}."
     yield tag("p", note, "note")
 
     some = np.random.default_rng(0).permutation(len(x))[:IMPORTANCE_ROWS]

@@ -1,0 +1,147 @@
+"""Means, tails, edges and coverage on awkward tables, against the values that the tables were made from."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from tests.conftest import fast, padded, plain_group, plain_table, share_inside
+
+pytestmark = plain_group
+
+
+def contaminated(x, rng):
+    return 1000 + 5000 * x + rng.normal(0, 20, len(x)) + (rng.random(len(x)) < 0.1) * rng.uniform(5e3, 2e4, len(x))
+
+
+def clustered(x, rng):
+    return np.where(rng.random(len(x)) < 0.05, 0, 90 + 5 * x + rng.normal(size=len(x)))
+
+
+def capped(x, rng):
+    return np.minimum(np.exp(11 + 2 * x + rng.normal(0, 0.7, len(x))), 500_001)
+
+
+def huge_integers(x, rng):
+    return np.round(1e8 * np.exp(2 * x + rng.normal(0, 0.3, len(x))))
+
+
+def heavy_tailed(x, rng):
+    return np.exp(x + rng.normal(0, 2, len(x)))
+
+
+def zero_heavy(x, rng):
+    return (rng.random(len(x)) < 0.15) * np.exp(5 + x + rng.normal(0, 1.5, len(x)))
+
+
+def two_sided(x, rng):
+    return 10 * x + rng.standard_t(2, len(x))
+
+
+@pytest.mark.parametrize(
+    ("seed", "target"),
+    list(enumerate([contaminated, clustered, capped, huge_integers, heavy_tailed, zero_heavy, two_sided])),
+)
+def test_means_and_quantiles_stay_sane(seed, target):
+    rng = np.random.default_rng(seed)
+    x = rng.random((int(rng.integers(500, 1000)), 3))
+    y = target(x[:, 0], rng).astype(rng.choice(["float32", "float64"]))
+    model = fast(random_state=seed).fit(x, y)
+    assert model.predict(x).sum() == pytest.approx(y.sum(dtype=float), rel=0.03)
+
+    new = rng.random((1000, 3))
+    dist = model.predict_distribution(new)
+    reach = np.ptp(y)
+    assert y.min() <= dist.mean().min() and dist.mean().max() <= y.max()
+    assert np.all(np.abs(dist.quantile([0.001, 0.999]) - np.median(y)) < 3 * reach)
+    assert y.min() < 0 or dist.quantile(1e-6).min() >= 0
+    assert 0.85 < share_inside(dist.interval(0.9), target(new[:, 0], rng).astype(y.dtype)) < 0.975
+    if target is huge_integers:
+        ends = model.predict([[0.05, 0.5, 0.5], [0.95, 0.5, 0.5]])
+        np.testing.assert_allclose(ends, 1.046e8 * np.exp([0.1, 1.9]), rtol=0.15)
+
+
+def test_copies_of_a_row_do_not_narrow_the_answers():
+    x, y = plain_table(150)
+    model = fast().fit(np.tile(x, (4, 1)), np.tile(y, 4))
+    new, outcomes = plain_table(1000, 1)
+    assert share_inside(model.predict_distribution(new).interval(0.9), outcomes) > 0.84
+
+
+def test_a_plausible_count_has_its_probability_and_ties_are_centred():
+    rng = np.random.default_rng(0)
+    x = rng.random((600, 3))
+    y = np.round(rng.normal(20, 0.9, 600)).clip(max=22)
+    dist = fast().fit(x, y).predict_distribution(x)
+    assert 0.0005 < dist.pmf(23).mean() < 0.012  # the truth: 0.003
+    assert dist.hdr_level(y).mean() == pytest.approx(0.5, abs=0.04)
+
+
+def test_levels_in_float32_are_levels_and_may_sit_on_a_bound():
+    rng = np.random.default_rng(0)
+    x = rng.random((400, 3))
+    y = (1000 + rng.integers(1, 9, 400) / 10).astype("float32")
+    pmf = fast(bounds=(1000.1, 1000.8)).fit(x, y).predict_distribution(x).pmf(y)
+    assert pmf.min() > 0.04 and pmf.mean() == pytest.approx(1 / 8, abs=0.02)
+
+
+def test_fine_tuning_moves_an_edge_that_was_only_inferred():
+    rng = np.random.default_rng(0)
+    x = rng.random((300, 3))
+    y = rng.integers(1, 6, 300)
+    model = fast(warm_start=True).fit(x, y)
+    assert model.predict_distribution(x).pmf(6).max() == 0
+    assert model.fit(x, y + 1).predict_distribution(x).pmf(6).mean() == pytest.approx(0.2, abs=0.08)
+
+
+def test_weights_count_in_calibration(plain):
+    x, y = plain_table(4000, 1)
+    weights = np.where(np.arange(4000) % 5 == 0, 50, 1)
+    y = x[:, 0] + (y - x[:, 0]) * np.where(weights > 1, 2, 1)
+    try:
+        intervals = plain.calibrate(x[:2000], y[:2000], weights[:2000]).predict_interval(x[2000:])
+    finally:
+        plain.calibration = None
+    assert share_inside(intervals, y[2000:], weights[2000:]) == pytest.approx(0.9, abs=0.04)
+    by_hand = np.average(plain.predict_distribution(x).log_prob(y), weights=weights)
+    assert plain.score(x, y, weights) == pytest.approx(by_hand)
+
+
+def test_odd_cells_are_flagged_and_widen_the_answer(plain):
+    rows = padded([0.0, np.nan, 7.0, 100.0, -999.0])
+    assert plain.unfamiliar(rows).tolist() == [[False] * 3] + [[True, False, False]] * 4
+    intervals = plain.predict_distribution(rows).interval(0.9)
+    usual, missing, *far = np.diff(intervals)[:, 0]
+    np.testing.assert_allclose(intervals[1], stats.norm(0, 1.044).interval(0.9), atol=0.35)
+    assert usual < missing / 2 and missing <= far[0] < far[1] and missing < far[2]
+
+
+def drifting_table():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1500, 2))
+    y = x[:, 0] + np.cumsum(rng.normal(0, 0.1, 1500)) + rng.normal(size=1500)
+    return pd.DataFrame({"t": np.arange(1500), "x": x[:, 0], "z": x[:, 1]}), y
+
+
+def test_answers_widen_past_the_last_time():
+    x, y = drifting_table()
+    model = fast().fit(x[:1000], y[:1000], time="t")
+    assert model.encoding_.drift.rows == 200
+    assert share_inside(model.predict_distribution(x[1000:]).interval(0.9), y[1000:]) > 0.8
+
+
+def test_validation_rows_are_trained_on_too():
+    x, y = plain_table(600)
+    x[400:, 1] += 8
+    y[400:] += 5
+    model = fast().fit(x[:400], y[:400], validation_data=(x[400:], y[400:]))
+    assert np.mean(model.predict(x[400:]) - y[400:]) == pytest.approx(0, abs=0.5)
+
+
+def test_useless_labels_are_not_stored(tmp_path):
+    x, y = plain_table()
+    table = pd.DataFrame({"a": x[:, 0], "email": [f"user{i % 100}@example.com" for i in range(300)]})
+    model = fast().fit(table, y)
+    model.save(tmp_path / "model.keras")
+    assert b"example.com" not in (tmp_path / "model.keras").read_bytes()
+    assert np.corrcoef(model.predict(table), y)[0, 1] > 0.9
