@@ -11,6 +11,8 @@ from typer.testing import CliRunner
 
 from ddn_keras import DDNRegressor
 from ddn_keras.cli import app
+from ddn_keras.distributions import runner
+from ddn_keras.distributions.runner import compile_function
 
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 needs_tensorflow = pytest.mark.skipif(not ON_TENSORFLOW, reason="needs the TensorFlow backend")
@@ -20,6 +22,16 @@ needs_data = pytest.mark.skipif(
 # Compiling a fit takes far longer than running it, and is needed once for each number of features.
 # So the estimator's tests use three features where they can, and those that do run in one worker.
 plain_group = pytest.mark.xdist_group("plain")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--release", action="store_true", help="also run the slow checks that a release needs")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("release") and not config.getoption("--release"):
+            item.add_marker(pytest.mark.skip(reason="run with --release"))
 
 
 def fast(**options):
@@ -55,6 +67,25 @@ def no_compilation_cache():
     """The command would otherwise keep one in the home folder."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TF_XLA_FLAGS", "")
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def quick_first_calls():
+    """Most functions here run once, on a few rows: optimising or even tracing their graphs would take longer."""
+    if not ON_TENSORFLOW:
+        yield
+        return
+    import tensorflow as tf
+
+    def compile_if_asked(function, jit_compile):
+        if jit_compile:
+            return compile_function(function, True)
+        return lambda state, *arrays: function(state, *keras.tree.map_structure(tf.constant, arrays))
+
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(runner, "compile_function", compile_if_asked)
         yield
 
 

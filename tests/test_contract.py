@@ -10,7 +10,7 @@ from scipy.integrate import cumulative_trapezoid, trapezoid
 from ddn_keras import build_ddn, load
 from ddn_keras.baselines import build_jbcenn, build_mdn, build_nfn
 from ddn_keras.datasets import MNG, Banana
-from tests.conftest import ON_TENSORFLOW
+from tests.conftest import ON_TENSORFLOW, needs_tensorflow
 
 ROWS = 7
 
@@ -41,34 +41,32 @@ def lumpy(rng, n):
     return x, np.where(rng.random(n) < 0.2, 0.7, np.maximum(rng.uniform(-1 + x[:, 0] / 2, 2), 0))
 
 
-# name: data, builder, options. Between them, each preset runs with `jit_compile` on and off.
+# name: data, builder, options
 CASES = {
-    "paper": (continuous, build_ddn, {"preset": "paper"}),
-    "paper-pair": (pair, build_ddn, {"preset": "paper", "filters": (8, 4), "jit_compile": False}),
-    "default": (continuous, build_ddn, {"members": 1}),
-    "ensemble": (skewed, build_ddn, {"members": 3, "moving_grid": [True, True, False], "jit_compile": False}),
-    "chain": (pair, build_ddn, {"members": 2, "jit_compile": False}),
-    "counts": (counts, build_ddn, {"resolution": 1, "bounds": (0, None), "members": 2, "jit_compile": False}),
-    "lumpy": (lumpy, build_ddn, {"point_masses": [0, 0.7], "bounds": (0, 2), "members": 1, "jit_compile": False}),
-    "jbcenn": (continuous, build_jbcenn, {"jit_compile": False}),
+    "paper": (continuous, build_ddn, {"preset": "paper", "num_bins": 256, "filters": (8, 4)}),
+    "paper-pair": (pair, build_ddn, {"preset": "paper", "filters": (4, 4)}),
+    "ensemble": (skewed, build_ddn, {"members": 3, "moving_grid": [True, True, False], "holdout": 0}),
+    "chain": (pair, build_ddn, {"members": 2, "hidden_units": 16, "num_bins": 32, "holdout": 0}),
+    "counts": (counts, build_ddn, {"resolution": 1, "bounds": (0, None), "members": 2, "holdout": 0}),
+    "lumpy": (lumpy, build_ddn, {"point_masses": [0, 0.7], "bounds": (0, 2), "members": 1, "holdout": 0}),
+    "jbcenn": (continuous, build_jbcenn, {}),
+    "mdn": (continuous, build_mdn, {}),
+    "mdn-pair": (pair, build_mdn, {}),
+    "nfn": (continuous, build_nfn, {}),
+    "nfn-pair": (pair, build_nfn, {}),
 }
-if ON_TENSORFLOW:
-    CASES |= {
-        "mdn": (continuous, build_mdn, {}),
-        "mdn-pair": (pair, build_mdn, {"jit_compile": False}),
-        "nfn": (continuous, build_nfn, {"jit_compile": False}),
-        "nfn-pair": (pair, build_nfn, {"jit_compile": False}),
-    }
+if not ON_TENSORFLOW:
+    CASES = {name: case for name, case in CASES.items() if not name.startswith(("mdn", "nfn"))}
+EXPORTED = {"saved_model": ("chain", "mdn-pair", "nfn"), "onnx": ("paper", "counts")}  # others are, at release
 
 
 @pytest.fixture(scope="module", params=[pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in CASES])
 def case(request):
     data, build, options = CASES[request.param]
     x, y = data(np.random.default_rng(0), 512)
-    model = build(1, y.ndim, seed=0, **options)
-    if not ON_TENSORFLOW:  # JAX without it compiles every operation alone; `test_training` covers that
-        model.compile(jit_compile=True)
-    history = model.fit(x, y, batch_size=64, epochs=6, verbose=0).history
+    # JAX without it compiles every operation alone. On TensorFlow, other tests run both presets with it.
+    model = build(1, y.ndim, seed=0, jit_compile=not ON_TENSORFLOW, **options)
+    history = model.fit(x, y, batch_size=128, epochs=8, verbose=0).history
     if request.param == "chain":  # members that differ in weight and in width
         model.head.member_logits.assign([0.0, 1.0])
         model.head.log_widening.assign([[0.5, 0.5], [0.0, 0.0]])
@@ -89,8 +87,10 @@ def test_training_lowers_the_loss(case):
 
 
 def test_logged_nll_is_in_the_targets_units(case):
-    logged = case.model.evaluate(case.x[:ROWS], case.y[:ROWS], verbose=0, return_dict=True)
-    assert logged["nll"] == pytest.approx(-case.dist.log_prob(case.y[:ROWS]).mean(), abs=1e-3)
+    x, y, _ = case.model.reader().batch(case.x[:ROWS], case.y[:ROWS])
+    case.model.reset_metrics()
+    case.model.compute_loss(x, y, case.model(x), training=False)  # as `evaluate` does, but with nothing to trace
+    assert float(case.model.nll_metric.result()) == pytest.approx(-case.dist.log_prob(case.y[:ROWS]).mean(), abs=1e-3)
 
 
 def test_mass_is_one_and_the_density_is_the_cdfs_slope(case):
@@ -114,10 +114,11 @@ def test_quantiles_invert_the_cdf_and_never_cross(case):
 
 
 def test_samples_pass_a_ks_test(case):
-    samples = case.dist.sample(1024, seed=0).reshape(ROWS, 1024, -1)[..., -1]
+    samples = case.dist[:2].sample(1024, seed=0).reshape(2, 1024, -1)[..., -1]
     rng = np.random.default_rng(0)
     for row in (0, 1):
-        cdf, values = case.one[row].cdf_grid(samples[row])[0], samples[row]
+        values = samples[row]
+        cdf = case.one[row].cdf_grid(values)[0]
         jumps = sum(case.one.pmf(atom)[row] * (values == atom) for atom in case.atoms)
         assert stats.kstest(cdf - jumps * rng.random(1024), "uniform").pvalue > 1e-3
 
@@ -148,8 +149,8 @@ def test_a_row_alone_equals_that_row_in_a_batch(case):
 
 
 def test_regions_hold_their_coverage_and_the_mode(case):
-    region, samples = case.dist.hdr(0.8), case.dist.sample(1024, seed=1)
-    inside = np.mean([region.contains(samples[:, k]) for k in range(300)])
+    region, samples = case.dist.hdr(0.8), case.dist.sample(256, seed=1)
+    inside = np.mean([region.contains(samples[:, k]) for k in range(256)])
     assert 0.77 < inside < (0.93 if case.name == "counts" else 0.84)
     assert region.contains(case.dist.mode()).all()
     assert region.threshold.shape == (ROWS,) and hasattr(region, "intervals") == (case.y.ndim == 1)
@@ -174,14 +175,21 @@ def test_a_reload_changes_nothing(case, tmp_path):
     np.testing.assert_array_equal(loaded.predict_distribution(case.x[:ROWS]).log_prob(case.y[:ROWS]), expected)
 
 
-@pytest.mark.skipif(not ON_TENSORFLOW, reason="export needs the TensorFlow backend")
-def test_the_export_agrees(case, tmp_path):
+@needs_tensorflow
+@pytest.mark.parametrize("format", ["saved_model", "onnx"])
+def test_the_export_agrees(case, format, tmp_path, request):
+    import onnxruntime
     import tensorflow as tf
 
-    case.model.export(tmp_path / "export")
-    served = tf.saved_model.load(str(tmp_path / "export"))
+    if case.name not in EXPORTED[format] and not request.config.getoption("--release"):
+        pytest.skip("run with --release")
+    path = tmp_path / ("model.onnx" if format == "onnx" else "export")
+    case.model.export(path)
+    served = onnxruntime.InferenceSession(path) if format == "onnx" else tf.saved_model.load(str(path))
 
     def ask(name, **arguments):
+        if format == "onnx":
+            return served.run([name], {"x": case.x[:ROWS]} | arguments)[0]
         return served.signatures[name](x=case.x[:ROWS], **arguments)[name].numpy()
 
     def last(values):
@@ -193,6 +201,8 @@ def test_the_export_agrees(case, tmp_path):
     np.testing.assert_allclose(last(ask("mean")), case.one.mean(), **close)
     levels = np.linspace(0.05, 0.95, 16)
     np.testing.assert_allclose(last(ask("quantile", levels=levels)), case.one.quantile(levels), **close)
+    if format == "onnx":
+        return
     first, second = (last(ask("sample", num_samples=tf.constant(2000), seed=tf.constant(seed))) for seed in (1, 2))
     assert not np.array_equal(first, second)
     assert np.all(np.abs(first.mean(axis=1) - case.one.mean()) < 4.5 * case.one.std() / np.sqrt(2000))

@@ -10,7 +10,7 @@ import pytest
 from tests.conftest import needs_tensorflow, run_python
 
 ROOT = Path(__file__).parents[1]
-pytestmark = needs_tensorflow
+pytestmark = [needs_tensorflow, pytest.mark.release]
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("tutorials/*.ipynb")), ids=lambda path: path.stem)

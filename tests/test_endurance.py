@@ -10,6 +10,7 @@ import pytest
 from ddn_keras import build_ddn
 from ddn_keras.distributions import runner
 from ddn_keras.distributions.families.observed import Observed
+from ddn_keras.distributions.runner import compile_function
 from ddn_keras.models import runners
 from tests.conftest import fast, plain_group, plain_table
 
@@ -23,6 +24,7 @@ def small_model(seed, bins):
 
 
 def test_new_numbers_of_rows_do_not_each_compile(monkeypatch):
+    monkeypatch.setattr(runner, "compile_function", compile_function)
     traces, log_prob = [], Observed.log_prob
     monkeypatch.setattr(Observed, "log_prob", lambda self, y: traces.append(y) or log_prob(self, y))
     model = small_model(0, 16)
@@ -32,7 +34,8 @@ def test_new_numbers_of_rows_do_not_each_compile(monkeypatch):
     assert len(traces) <= len(runner.CHUNK_ROWS) + 1
 
 
-def test_threads_that_share_compiled_code_get_their_own_answers():
+def test_threads_that_share_compiled_code_get_their_own_answers(monkeypatch):
+    monkeypatch.setattr(runner, "compile_function", compile_function)
     models = [small_model(seed, 32) for seed in range(2)]
     jobs = [(models[i % 2], X[i : i + 200]) for i in range(24)]
 

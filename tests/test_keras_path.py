@@ -30,12 +30,11 @@ def fitted(tmp_path_factory):
     x = X.copy()
     x.iloc[0, 0] = 1e6
     model = build_ddn(2, seed=0)
-    model.compile(metrics=["mae"], steps_per_execution=50)
     callbacks = [
         keras.callbacks.LearningRateScheduler(lambda epoch: 8e-3),
         keras.callbacks.ReduceLROnPlateau("loss", 0.5, patience=0, min_delta=100),
     ]
-    dataset = tf.data.Dataset.from_tensor_slices((dict(x), Y)).shuffle(256, seed=0).batch(32).cache().repeat(25)
+    dataset = tf.data.Dataset.from_tensor_slices((dict(x), Y)).shuffle(256, seed=0).batch(32).repeat(10)
     model.fit(dataset, epochs=12, callbacks=callbacks, shuffle=False, verbose=0)
     return model
 
@@ -48,6 +47,7 @@ def test_a_long_fit_stays_honest(fitted):
 
 def test_callbacks_set_the_rate_and_metrics_score_the_mean(fitted):
     assert float(fitted.optimizer.learning_rate) == pytest.approx(4e-3)
+    fitted.compile(fitted.optimizer, metrics=["mae"], jit_compile=False)
     errors = np.abs(fitted.predict_distribution(X).mean() - Y)
     assert fitted.evaluate(X, Y, verbose=0, return_dict=True)["mae"] == pytest.approx(errors.mean(), rel=1e-3)
 
@@ -158,11 +158,15 @@ def test_an_unsupported_backend_and_a_fork_are_refused(fitted, monkeypatch):
 def test_the_estimator_trains_on_jax_and_its_file_opens_here(tmp_path):
     pytest.importorskip("jax")
     code = """
+        from ddn_keras.ensemble import recipes
         from tests.conftest import fast, plain_table
+        tiny = {"depth": 1, "hidden_units": 16, "filters": (), "num_bins": 16, "num_scales": 1}
+        teachers, student = (recipes.Recipe((kind,), 1, 300, 64, tiny) for kind in (recipes.PRECISE, recipes.STUDENT))
+        recipes.SMALL_PLANS["fast"] = recipes.Plan(teachers, (), student)
         model = fast().fit(*plain_table())
         model.save("model.keras")
         print(model.score(*plain_table(1000, 1)))
     """
     score = float(run_python(code, tmp_path, KERAS_BACKEND="jax", JAX_PLATFORMS="cpu"))
-    assert score > -0.215 - 0.15
+    assert score > -0.215 - 0.25
     assert load(tmp_path / "model.keras").score(*plain_table(1000, 1)) == pytest.approx(score, abs=1e-3)

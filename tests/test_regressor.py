@@ -1,3 +1,4 @@
+import copy
 import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -34,6 +35,7 @@ def messy_table(n, seed):
             "open": rng.random(n) < 0.5,
             "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(300, size=n), "D"),
             "constant": 1,
+            "email": [f"user{i % 100}@example.com" for i in range(n)],
             "wild": np.where(rng.random(n) < 0.01, 1e12, rng.normal(size=n)),
         }
     )
@@ -80,11 +82,12 @@ def test_conformal_sets_cover_their_own_calibration_rows_and_new_ones(messy):
 def test_it_is_saved_whole(messy, tmp_path):
     frame, _ = messy_table(9, 2)
     messy.save(tmp_path / "model.keras")
+    assert b"example.com" not in (tmp_path / "model.keras").read_bytes()  # a column that earns nothing
     joblib.dump(messy, tmp_path / "model.joblib")
-    for copy in (load(tmp_path / "model.keras"), joblib.load(tmp_path / "model.joblib")):
-        assert copy.get_params() == messy.get_params() and list(copy.feature_names_in_) == list(frame.columns)
-        np.testing.assert_array_equal(copy.predict(frame), messy.predict(frame))
-        np.testing.assert_array_equal(copy.predict_interval(frame), messy.predict_interval(frame))
+    for twin in (load(tmp_path / "model.keras"), joblib.load(tmp_path / "model.joblib")):
+        assert twin.get_params() == messy.get_params() and list(twin.feature_names_in_) == list(frame.columns)
+        np.testing.assert_array_equal(twin.predict(frame), messy.predict(frame))
+        np.testing.assert_array_equal(twin.predict_interval(frame), messy.predict_interval(frame))
 
 
 @messy_group
@@ -113,7 +116,8 @@ def test_both_exports_take_raw_columns(messy, tmp_path):
     served = tf.saved_model.load(str(tmp_path / "export"))
     cells = frame.assign(colour=frame.colour.fillna(""), day=(frame.day - pd.Timestamp(0)).dt.total_seconds())
     columns = {
-        name: tf.constant(list(c) if name in ("colour", "shop") else c.to_numpy(float)) for name, c in cells.items()
+        name: tf.constant(list(c) if name in ("colour", "shop", "email") else c.to_numpy(float))
+        for name, c in cells.items()
     }
     columns["size_m"] = columns.pop("size m²")
     log_prob = served.signatures["log_prob"](**columns, y=y.to_numpy())["log_prob"]
@@ -124,7 +128,7 @@ def test_both_exports_take_raw_columns(messy, tmp_path):
 
     messy.export(tmp_path / "model.onnx", format="onnx")
     inputs = {
-        name: [cell.decode() if name in ("colour", "shop") else cell for cell in values.numpy()]
+        name: [cell.decode() if name in ("colour", "shop", "email") else cell for cell in values.numpy()]
         for name, values in columns.items()
     }
     (tmp_path / "request.json").write_text(json.dumps(inputs | {"y": list(y), "levels": [0.01, 0.8]}))
@@ -174,8 +178,8 @@ def test_the_targets_units_do_not_matter(plain, a, b):
 def test_distributions_and_regions_pickle(plain):
     x, y = plain_table(5, 1)
     dist = plain.predict_distribution(x)
-    copy, region = pickle.loads(pickle.dumps((dist, dist.hdr(0.5))))
-    np.testing.assert_array_equal(copy.mean(), dist.mean())
+    twin, region = pickle.loads(pickle.dumps((dist, dist.hdr(0.5))))
+    np.testing.assert_array_equal(twin.mean(), dist.mean())
     np.testing.assert_array_equal(region.contains(y), dist.hdr(0.5).contains(y))
 
 
@@ -214,10 +218,9 @@ def test_features_that_only_tell_groups_apart_are_ignored():
 
 
 @plain_group
-def test_own_validation_rows_and_fine_tuning(plain):
+def test_fine_tuning(plain):
     x, y = plain_table(1000, 1)
-    model = fast().fit(*plain_table(), validation_data=plain_table(100, 2))
-    assert model.score(x, y) > -0.215 - 0.12
+    model = copy.deepcopy(plain)
     before = model.score(x, y + 1)
     assert model.set_params(warm_start=True).fit(plain_table()[0], plain_table()[1] + 1).score(x, y + 1) > before + 1
 

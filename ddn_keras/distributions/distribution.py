@@ -281,10 +281,7 @@ class Distribution:
         return by_target[:, 0] if self.num_targets == 1 else by_target
 
     def _cells(self) -> Cells:
-        if self.num_targets == 1:
-            return Cells(*self._ask("cells"))
-        points, weights = self._ask("nodes")
-        return Cells(points, points, points, weights, self._ask("log_prob", points))
+        return Cells(*self._ask("cells"))
 
     def _log_prob(self, points: np.ndarray) -> np.ndarray:
         return self._ask("log_prob", self._to_scaled(points)) + self._log_unit(points)

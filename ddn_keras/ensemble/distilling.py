@@ -18,7 +18,7 @@ from ddn_keras.ensemble.training import Session
 from ddn_keras.layers import DensityHead
 from ddn_keras.models import AdaptiveDDN, held_out
 
-PASSES = 8  # over each labelled row: labelling one costs as much as several steps on it
+PASSES = 12  # over each labelled row: labelling one costs as much as several steps on it
 LESSON_ROWS = 32_768
 LESSON_CELLS = 2**24
 EXPOSURE_ROUNDS = 6  # of the teachers' draws for each row, as sums need many independent ones

@@ -55,13 +55,15 @@ def _teach(
     folds = Folds(plan.teachers.folds, data.num_parts, bool(data.rows.probed.any()))
     gains = screen_folds(data.rows, folds, rng)
     networks = building.new_networks(plan.teachers, data, gains, rng)
+    learners, noise = _fit_learners(plan, networks, data, folds, gains, rng)
+    plan = plan.for_noise(noise) if learners else plan
     teachers, checked, history = _train(networks, plan.teachers, folds, data, session, rng)
 
     candidates = [teachers]
     if len(data.supports) == 1:
         # Teachers that will predict the future earn their votes on it.
         voters = _questions(networks, data.rows, *folds.held_out(data.rows, True, rng)) if folds.has_probe else checked
-        candidates.append(teachers.agreeing(_fit_learners(plan, networks, data, folds, gains, rng), voters))
+        candidates.append(teachers.agreeing(learners, voters))
     teachers = _stack(candidates, networks, checked, data)
 
     doubts.forget_useless_levels(data.encoding, teachers, checked)
@@ -100,11 +102,15 @@ def _train(
 
 def _fit_learners(
     plan: Plan, model: AdaptiveDDN, data: TrainingSet, folds: Folds, gains: np.ndarray, rng: np.random.Generator
-) -> list[Learner]:
+) -> tuple[list[Learner], float]:
+    """Also the best one's error on held-out rows, as a share of the target's spread."""
     rows = data.rows
     z = latent_values(held_out.to_latents(model.head, rows.labels.scaled(model.scalings())).seen)
     examples = Examples(rows.x, z, folds.trains_on(rows))
-    return fit_learners(plan.learners, examples, gains.mean(axis=0), rows.labels.weights, rng)
+    learners = fit_learners(plan.learners, examples, gains.mean(axis=0), rows.labels.weights, rng)
+    positions, owners = folds.held_out(rows, data.is_validated, rng)
+    misses = (each(rows.x[positions])[np.arange(len(owners)), owners] - z[positions] for each in learners)
+    return learners, min((np.abs(each).mean() for each in misses), default=0) / (np.abs(z - z.mean()).mean() + 1e-9)
 
 
 def _stack(candidates: list[Teachers], model: AdaptiveDDN, checked: Questions, data: TrainingSet) -> Teachers:

@@ -33,7 +33,7 @@ def fit_learners(
     chosen = np.sort(np.argsort(-gains)[:MAX_FEATURES])
     kept = np.flatnonzero(rng.random(len(weights)) * np.quantile(weights, 0.9) <= weights)
     rows = rng.permutation(kept)[: MAX_CELLS // len(chosen)]
-    if examples.trains_on[rows].sum(axis=0).min() < MIN_ROWS:
+    if not names or examples.trains_on[rows].sum(axis=0).min() < MIN_ROWS:
         return []
     own = Examples(examples.x[np.ix_(rows, chosen)], examples.z[rows], examples.trains_on[rows])
     return [partial(_on_columns, FITTERS[name](own, int(rng.integers(2**31))), chosen) for name in names]

@@ -14,10 +14,10 @@ SEARCH_CELLS = 200_000  # of the rows among which neighbours are sought
 NEIGHBOURS = 10
 FEW_VALUES = 20
 # Shares of the rows made:
-UNCHANGED = 0.15
-FROM_ANYWHERE = 0.3  # mixed with any other row, and not with a neighbour
+UNCHANGED = 0.2
+FROM_ANYWHERE = 0.2  # mixed with any other row, and not with a neighbour
 IN_LINE = 0.35  # all cells move alike, which keeps the relations among them
-ODD = 0.06  # one cell is unknown, or outside the training range
+ODD = 0.04  # one cell is unknown, or outside the training range
 LATER = 0.25  # the time is past the last of training
 
 

@@ -39,6 +39,9 @@ class Recipe:
     def lengthened(self, factor: float) -> "Recipe":
         return replace(self, steps=max(round(self.steps * factor / STEPS_PER_CALL), 1) * STEPS_PER_CALL)
 
+    def with_less_decay(self, factor: float) -> "Recipe":
+        return replace(self, kinds=tuple(replace(kind, weight_decay=factor * kind.weight_decay) for kind in self.kinds))
+
     def for_fine_tuning(self, members: int) -> "Recipe":
         """The members go on as one kind, gently, for half the steps, each with a fold of its own."""
         return replace(self, kinds=(FINE_TUNING,), folds=members).lengthened(0.5)
@@ -50,8 +53,18 @@ class Plan(NamedTuple):
     teachers: Recipe
     learners: tuple[str, ...]
     student: Recipe
+    growth: float = 1.0  # by how much the steps have grown for the size of the table
+
+    def for_noise(self, noise: float) -> "Plan":
+        """The less `noise` is left, as a share of the target's spread, the finer the function there is to learn."""
+        effort = float(np.clip(USUAL_NOISE / (noise + 1e-9), *EFFORT_RANGE))
+        effort = max(effort / self.growth, min(effort, 1))
+        teachers = self.teachers.lengthened(effort**0.5).with_less_decay(min(noise / (0.7 * USUAL_NOISE), 1) ** 2)
+        return self._replace(teachers=teachers, student=self.student.lengthened(effort))
 
 
+USUAL_NOISE = 0.5
+EFFORT_RANGE = (0.7, 3.5)
 LARGE_TABLE = 7_000  # rows
 WIDE = 20  # features
 VERY_WIDE = 100
@@ -72,7 +85,7 @@ SHARP_FIXED = Kind("detailed, fixed bins", 3.0, 5e-3, dropout=0.15, beta=0.002, 
 FINEST = Kind("finest detail", 40.0, 5e-3, dropout=0.1)  # for numbers whose exact values tell batches of rows apart
 
 FINE_TUNING = Kind("fine-tuned", 0.0, 2e-3)
-STUDENT = Kind("student", 1.0, 1e-2, beta=0.0003)
+STUDENT = Kind("student", 1.4, 1.2e-2, beta=0.0003)
 
 LEARNERS = ("process", "forest")
 LARGE_NETWORK = {"hidden_units": 128, "depth": 3}
@@ -111,12 +124,11 @@ def choose_plan(quality: str, num_rows: int, num_targets: int) -> Plan:
     if quality not in SMALL_PLANS:
         raise ValueError(f"`quality` must be one of {list(SMALL_PLANS)}. Received: quality={quality!r}.")
     plans, made_for = (SMALL_PLANS, 1_000) if num_rows < LARGE_TABLE else (LARGE_PLANS, 50_000)
-    teachers, learners, student = plans[quality]
+    teachers, learners, student, _ = plans[quality]
     growth = np.sqrt(max(num_rows / made_for, 1))
-    kinds = tuple(replace(kind, weight_decay=kind.weight_decay / growth**2) for kind in teachers.kinds)
-    teachers = replace(teachers, kinds=kinds)
+    teachers = teachers.with_less_decay(1 / growth**2)
     if num_targets > 1:
         learners = ()
         student = replace(student, network={"hidden_units": JOINT_WIDTH, "depth": 2})
         growth *= min(np.sqrt(4 / num_targets), 1)  # the targets share a head, so each step teaches it more
-    return Plan(teachers.lengthened(growth), learners, student.lengthened(growth))
+    return Plan(teachers.lengthened(growth), learners, student.lengthened(growth), np.sqrt(max(num_rows / 1_000, 1)))

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import stats
 
 MAX_RATIO = 24
+MAX_CLUSTER = 4  # whole numbers whose events would be larger than this are amounts, and not counts of events
 LOG_SPREAD = 1.4  # of the ratios
 
 
@@ -29,12 +30,14 @@ def _count_events(draws: np.ndarray, is_whole: bool) -> np.ndarray:
     size = draws.shape[1]
     from_zeros = -np.log(np.maximum(np.mean(draws == 0, axis=1), 1 / size))
     from_spread = np.square(draws.mean(axis=1)) / (draws.var(axis=1) + 1e-12)  # exact if the events are equal
-    expected = np.clip(np.maximum(from_zeros, from_spread), 1e-3, 1e6)[:, None]
-    # A square root makes a Poisson count nearly normal, and this is far quicker than its quantile function.
-    normal = stats.norm.ppf((np.arange(size) + 0.5) / size)
-    events = np.round(np.square(np.sqrt(expected) + normal / 2) - 0.25 - normal**2 / 12)
+    expected = np.clip(np.maximum(from_zeros, from_spread), 1e-3, 1e6)
+    rounded, which = np.unique(np.log(expected).round(1), return_inverse=True)  # as the quantile function is slow
+    events = stats.poisson.ppf((np.arange(size) + 0.5) / size, np.exp(rounded)[:, None])[which]
     events = np.maximum(events, 1) * (draws > 0)
-    return (np.minimum(events, draws) if is_whole else events).astype(int)
+    if is_whole:
+        is_count = draws.mean(axis=1) < MAX_CLUSTER * expected
+        events = np.where(is_count[:, None], draws, np.minimum(events, draws))
+    return events.astype(int)
 
 
 def _thin(

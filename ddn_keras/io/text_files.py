@@ -34,7 +34,7 @@ def read_cells(path: Path, encoding: str | None) -> Iterator[tuple[pyarrow.Table
                 pyarrow.csv.read_csv(
                     pyarrow.py_buffer(block),
                     pyarrow.csv.ReadOptions(column_names=names, block_size=len(block) + 1),
-                    pyarrow.csv.ParseOptions(separator, newlines_in_values=True),
+                    pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
                     pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.large_string())),
                 ),
                 separator,

@@ -31,6 +31,8 @@ from ddn_keras.layers.target_links import TargetLinks
 from ddn_keras.layers.variational_bottleneck import VariationalBottleneck
 
 MAX_BINS = 4096
+GRID_REACH = 5.0  # minus the log of the base's tail, about where the outermost bin starts
+OVERSHOOT_COST = 4.0
 
 
 class RowLosses(NamedTuple):
@@ -241,7 +243,8 @@ class DensityHead(keras.Layer):
         # `Histogram.log_mass` at every scale. The base alone learns where the grid goes; the bins learn the rest.
         smooth = ops.mean(members.base.log_mass(seen.low, seen.high, seen.width) + seen.log_factor, axis=-1)
         heights = self._log_heights(members, seen)
-        loss = -ops.sum(latents.grid_weights * smooth + sum(heights) / len(heights), axis=-1)
+        placing = latents.grid_weights * (smooth - _overshoot(members, seen))
+        loss = -ops.sum(placing + sum(heights) / len(heights), axis=-1)
         units = ops.cast(seen.is_density[..., 0], "float32") * ops.log(self.target_links.scaler.terms[0, 1])
         log_likelihood = ops.sum(smooth + heights[0] - units, axis=-1)
         return RowLosses(loss + self.loss_of_mean(outputs, latents.means), log_likelihood, penalty)
@@ -336,6 +339,15 @@ def _head_runner(config: str, supports: str) -> Runner:
     variables = list(head._fitted_weights().values())
     row_cost = 4 * head.members * head.num_bins
     return Runner(head.family, variables, True, row_cost, head.members, (_head_runner, (config, supports)))
+
+
+def _overshoot(members: Histogram, seen: Interval) -> Tensor:
+    """A cost for targets past the outermost bin's start, where the bins cannot give them their mass.
+
+    Without it, the likeliest logistic leaves a rare, distant cluster out there, and the mean misses that cluster.
+    """
+    tail = ops.minimum(members.base.tails(seen.high)[0], members.base.tails(seen.low)[1])
+    return OVERSHOOT_COST * ops.mean(ops.relu(-ops.log(ops.maximum(tail, 1e-18)) - GRID_REACH), axis=-1)
 
 
 def _as_supports(supports: Sequence[Support | dict]) -> tuple[Support, ...]:

@@ -103,7 +103,10 @@ class UpsampleConvBlock1D(UpsampleConvBlock):
     rank, channel_axis = 1, 0
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
-        leading, (length, channels) = member_axis(self.members), inputs.shape[-2:]
+        if self.members is None and not training:
+            return self._infer(inputs)
+        leading = member_axis(self.members)
+        length, channels = inputs.shape[-2:]
         # Channels first and rows last, which vectorises. Between two blocks, XLA cancels the swaps.
         padded = _repeat_edges(ops.swapaxes(inputs, -3, -1), -2)
         neighbours = ops.concatenate([padded[..., i : i + length, :] for i in range(3)], axis=-3)
@@ -112,6 +115,21 @@ class UpsampleConvBlock1D(UpsampleConvBlock):
         phases = ops.unstack(ops.reshape(outputs, (*leading, self.filters, self.factor, length, -1)), self.factor, -3)
         outputs = ops.reshape(ops.stack(phases, axis=-2), (*leading, self.filters, length * self.factor, -1))
         return ops.swapaxes(self._finish(outputs, (self.filters, 1, 1), training), -3, -1)
+
+    def _infer(self, inputs: Tensor) -> Tensor:
+        """With many channels and no gradient to take, it is several times faster to leave the channels last."""
+        length, channels = inputs.shape[1:]
+        kernel = ops.reshape(self._polyphase_kernel("cnpf"), (channels, -1))
+        products = ops.matmul(ops.reshape(_repeat_edges(inputs, -2), (-1, channels)), kernel)
+        products = ops.reshape(products, (-1, length + 2, 3, self.factor * self.filters))
+        outputs = sum(products[:, i : i + length, i] for i in range(3))
+        outputs = ops.reshape(outputs, (-1, length * self.factor, self.filters))
+        if self.norm is None:
+            return self.activation(outputs + self.bias)
+        norm = self.norm
+        weights = (norm.moving_mean, norm.moving_variance, norm.beta, norm.gamma)
+        mean, variance, beta, gamma = (ops.cast(weight, outputs.dtype) for weight in weights)
+        return self.activation(ops.batch_normalization(outputs, mean, variance, -1, beta, gamma, norm.epsilon))
 
 
 @keras.saving.register_keras_serializable("ddn_keras")

@@ -25,5 +25,10 @@ class SettlingAdamW(keras.optimizers.Adam):
         self.assign_sub(variable, variable * (self.shrinkage * rate))
         super().update_step(gradient, variable, rate)
 
+    def _clip_gradients(self, grads: list[Tensor]) -> list[Tensor]:
+        """Keras's needs them all in one precision, and the density's own layers stay in float32."""
+        clipped = super()._clip_gradients([ops.cast(grad, "float32") for grad in grads])
+        return [ops.cast(new, old.dtype) for new, old in zip(clipped, grads, strict=True)]
+
     def get_config(self) -> dict[str, object]:
         return super().get_config() | {"shrinkage": self.shrinkage, "settling_steps": self.settling_steps}

@@ -12,10 +12,11 @@ from scipy.stats import qmc
 from ddn_keras.distributions.families.histogram import Histogram, bin_index
 from ddn_keras.distributions.families.mixture import mix, pick
 from ddn_keras.distributions.families.observed import Link, Observed
-from ddn_keras.distributions.families.univariate import Univariate
+from ddn_keras.distributions.families.univariate import Cells, Univariate
 from ddn_keras.distributions.tensors import Tensor, constant, take
 
 NUM_NODES = 1024
+LONE_NODES = 512  # one member's draws are all of one Sobol sequence, so fewer are as accurate
 MARGINAL_COMPONENTS = 256
 
 
@@ -48,10 +49,15 @@ class Joint(ABC):
         points = self.draw(constant(even_noise(NUM_NODES, self.num_targets + 1)[None]))
         return points, ops.ones_like(points[..., 0]) / NUM_NODES
 
+    def cells(self) -> Cells:
+        """The `nodes`, each as a cell of no size."""
+        points, weights = self.nodes()
+        return Cells(points, points, points, weights, self.log_prob(points))
+
     def mode(self) -> Tensor:
-        points, _ = self.nodes()
-        best = ops.argmax(self.log_prob(points), axis=-1)
-        return ops.take_along_axis(points, best[:, None, None], axis=1)[:, 0]
+        cells = self.cells()
+        best = ops.argmax(cells.log_height, axis=-1)
+        return ops.take_along_axis(cells.point, best[:, None, None], axis=1)[:, 0]
 
 
 Family = Univariate | Joint
@@ -124,6 +130,21 @@ class Chain(Joint):
         draws = ops.stack(self._draw_members(noise, self.num_targets), axis=-1)
         points = ops.reshape(ops.swapaxes(draws, 0, 1), (-1, log_weights.shape[0], self.num_targets))
         return points, ops.exp(log_weights) + ops.zeros_like(points[..., 0])
+
+    def cells(self) -> Cells:
+        """A lone member finds the density of its draws as it makes them."""
+        if self.log_weights.shape[0] > 1:
+            return super().cells()
+        noise, log_weights = self._share_out(LONE_NODES)
+        values: list[Tensor] = []
+        log_height = 0.0
+        for target in range(self.num_targets):
+            conditional = self._conditional(values)
+            drawn = conditional.invert(noise[..., target : target + 1])
+            log_height += conditional.log_prob(drawn)[0, ..., 0]
+            values.append(drawn[..., 0])
+        points = ops.stack(values, axis=-1)[0]
+        return Cells(points, points, points, ops.exp(log_weights) + ops.zeros_like(log_height), log_height)
 
     def marginal(self, target: int) -> Univariate:
         """Exact for the first target. A later one mixes its conditionals over even draws of the earlier ones."""
