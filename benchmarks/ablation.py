@@ -1,69 +1,68 @@
-"""What each part of `DDNRegressor` earns: the rise in test NLL when it is taken out."""
+"""What each part of `DDNRegressor` earns: the change in CRPS without it, on resplits of real tables' training rows."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from pathlib import Path
 from unittest import mock
 
-import numpy as np
+import pandas as pd
 
-from benchmarks import trials
-from benchmarks.contenders import Estimator
+from benchmarks import suite, trials
 from benchmarks.pages import DOCS, publish
-from benchmarks.robustness import unseen_table
-from benchmarks.uci import split_table
-from ddn_keras.datasets import M2U
-from ddn_keras.distributions import warp
-from ddn_keras.ensemble import recipes, stacking
+from ddn_keras import DDNRegressor
+from ddn_keras.distributions.families import warp
+from ddn_keras.ensemble import fitting, recipes
+from ddn_keras.ensemble.teachers import Teachers
 
-STANDARD = recipes.SMALL_RECIPES["standard"]
-TABLES = ["yacht", "concrete", "m2u", "skewed"]
-SPLITS = 2
+STANDARD = recipes.SMALL_PLANS["standard"]
+ROWS = 1_000  # of training, at most
 
 
-def with_recipe(**changes: Any) -> Any:
-    return mock.patch.dict(recipes.SMALL_RECIPES, standard=replace(STANDARD, **changes))
+def with_plan(**changes: object) -> AbstractContextManager:
+    return mock.patch.dict(recipes.SMALL_PLANS, standard=STANDARD._replace(**changes))
 
 
-def with_kinds(**changes: Any) -> Any:
-    return with_recipe(kinds=tuple(replace(kind, **changes) for kind in STANDARD.kinds))
+def with_kinds(*kinds: recipes.Kind) -> AbstractContextManager:
+    """The first kind fills the places that are left, so that the ensemble stays as large."""
+    spare = [replace(kinds[0], name=f"copy {i}") for i in range(len(STANDARD.teachers.kinds) - len(kinds))]
+    return with_plan(teachers=replace(STANDARD.teachers, kinds=(*kinds, *spare)))
 
 
-def unstacked(pooled: np.ndarray, *_: Any, **__: Any) -> tuple[np.ndarray, np.ndarray]:
-    return np.full(pooled.shape[2], 1 / pooled.shape[2]), np.zeros(pooled.shape[2:])
-
-
-VARIANTS: dict[str, Callable[[], Any]] = {
-    "whole": ExitStack,
-    "no warp": lambda: mock.patch.object(warp, "MIN_GAIN", np.inf),
-    "no weighting or widening": lambda: mock.patch.object(stacking, "stack", unstacked),
-    "no moving grid": lambda: with_kinds(moving_grid=False),
-    "no periodic embedding": lambda: with_kinds(frequency_scale=0.0),
-    "no screening": lambda: with_kinds(screened_from=np.inf),
-    "one kind": lambda: with_recipe(kinds=STANDARD.kinds[:1]),
-    "one fold": lambda: with_recipe(folds=1),
+VARIANTS: dict[str, Callable[[], AbstractContextManager]] = {
+    "whole": nullcontext,
+    "no Gaussian process": lambda: with_plan(learners=("forest",)),
+    "no forest": lambda: with_plan(learners=("process",)),
+    "no agreed centre": lambda: mock.patch.object(Teachers, "agreeing", lambda self, *_: self),
+    "no warp": lambda: mock.patch.object(warp, "MIN_GAIN", float("inf")),
+    "no balance of totals": lambda: mock.patch.object(fitting, "balance", lambda *_: None),
+    "one kind of network": lambda: with_kinds(STANDARD.teachers.kinds[0]),
 }
 
 
-def measure(variant: str, table: str, split: int) -> trials.Row:
-    if table == "m2u":
-        x, y, x_test, y_test = *M2U().sample(500, split), *M2U().sample(5000, 1000 + split)
-    elif table == "skewed":
-        x, y, _, x_test, y_test = unseen_table(table, split)
-    else:
-        x, y, x_test, y_test = split_table(table, split)
+def measure(folder: Path, table: str, variant: str) -> trials.Row:
+    (target,) = suite.read_index(folder)[table]["targets"]
+    train, test = suite.split_table(folder, table, 1)
     with VARIANTS[variant]():
-        return {"nll": -Estimator().fit(x, y, split).model.score(x_test, y_test)}
+        model = DDNRegressor(random_state=0, verbose=False).fit(
+            train.drop(columns=target)[-ROWS:], train[target][-ROWS:]
+        )
+    return {"crps": suite.crps(model.predict_distribution(test).quantile(suite.LEVELS), test[target].to_numpy(float))}
 
 
 def main() -> None:
-    args = trials.parser(__doc__).parse_args()
-    plan = [{"variant": v, "table": t, "split": i} for t in TABLES for v in VARIANTS for i in range(SPLITS)]
-    means = trials.run(args.out / "ablation.csv", plan, measure, args.only).pivot_table(
-        "nll", "variant", "table", sort=False
-    )
-    publish(DOCS / "accuracy.md", "ablation", (means - means.loc["whole"]).drop("whole").map("{:+.2f}".format))
+    parser = trials.parser(__doc__)
+    parser.add_argument("folder", type=Path)
+    args = parser.parse_args()
+    plan = [
+        {"table": table, "variant": variant} for table in suite.best_peers(args.folder).index for variant in VARIANTS
+    ]
+    results = trials.run(args.out / "ablation.csv", plan, partial(measure, args.folder), args.only)
+    crps = results.pivot_table("crps", "variant", "table", sort=False)
+    ratios = (crps / crps.loc["whole"]).drop("whole")
+    ratios["geometric mean"] = ratios.apply(suite.geometric_mean, axis=1)
+    publish(DOCS / "accuracy.md", "ablation", pd.DataFrame(ratios - 1).map("{:+.1%}".format, na_action="ignore"))
 
 
 if __name__ == "__main__":

@@ -42,7 +42,6 @@ class Network(Estimator):
 OURS = {
     "mdn": partial(Network, "mdn"),
     "paper-preset": partial(Network, "ddn"),
-    "default-preset": partial(Network, "default"),
     "fast": partial(Estimator, "fast"),
     "standard": Estimator,
     "best": partial(Estimator, "best"),

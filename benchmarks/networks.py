@@ -12,7 +12,6 @@ from ddn_keras.baselines import build_jbcenn, build_mdn, build_nfn
 
 paper = partial(build_ddn, preset="paper")
 BUILDERS: dict[str, Callable[..., DensityModel]] = {
-    "default": build_ddn,
     "ddn": paper,
     "ddn-dense": partial(paper, estimator="dense"),
     "ddn-no-variational": partial(paper, variational=False),

@@ -12,7 +12,7 @@ from ddn_keras import DDNRegressor
 from ddn_keras.distributions.conformal import Calibration
 
 ROWS = 5_000
-TRIALS = (1, 2, 3)
+TRIALS = (1,)
 
 
 def fit(x: np.ndarray, y: np.ndarray, **kwargs: Any) -> DDNRegressor:
@@ -75,7 +75,7 @@ def conformal(x: np.ndarray, signal: np.ndarray, rng: np.random.Generator) -> di
     dist, covered = model.predict_distribution(x), []
     for _ in range(200):  # each draw calibrates on 128 rows and tests on 128 others
         own, new = rng.permutation(len(x))[:256].reshape(2, -1)
-        calibration = Calibration.fit(dist[own], y[own, None])
+        calibration = Calibration.fit(dist[own], y[own, None], np.ones(len(own)))
         low, high = calibration.interval(dist[new], 0.9).T
         covered.append(
             [np.mean((low <= y[new]) & (y[new] <= high)), calibration.region(dist[new], 0.9).contains(y[new]).mean()]
@@ -104,8 +104,8 @@ def main() -> None:
     args = trials.parser(__doc__).parse_args()
     plan = [{"task": task, "trial": trial} for task in TASKS for trial in TRIALS]
     results = trials.run(args.out / "targets.csv", plan, measure, args.only)
-    table = results.groupby(["task", "measure"], sort=False).value.agg(["mean", "min", "max"]).map("{:.4g}".format)
-    publish(DOCS / "targets.md", "targets", table.reset_index("measure"))
+    table = results.groupby(["task", "measure"], sort=False)[["value"]].mean().map("{:.4g}".format)
+    publish(DOCS / "accuracy.md", "targets", table.reset_index("measure"))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,6 @@ from ddn_keras.datasets import load_uci
 
 TABLES = ["yacht", "boston", "concrete", "energy", "fish", "power", "protein"]
 MODELS = PEERS | OURS
-HEADLINE = {"ngboost": "NGBoost", "paper-preset": "the paper's DDN", "standard": "`DDNRegressor()`"}
 
 
 def test_rows(table: str) -> list[list[int]]:
@@ -43,18 +42,11 @@ def report(results: pd.DataFrame) -> None:
     """A figure from fewer than all of a table's splits says how many."""
     counts = results.pivot_table("split", "model", "table", "count")
     partial = counts.map(lambda n: f" ({n:.0f})").where(counts < counts.max(), "")
-    for score, digits in [("nll", 2), ("crps", 3), ("coverage", 3), ("seconds", 1)]:
+    for score, digits in [("nll", 2), ("crps", 3)]:
         means = results.pivot_table(score, "model", "table")
         table = means.map(f"{{:.{digits}f}}".format, na_action="ignore") + partial
         table = table.reindex(index=[model for model in MODELS if model in means.index], columns=TABLES)
-        publish(DOCS / ("speed.md" if score == "seconds" else "accuracy.md"), score, table)
-        if score == "nll":
-            publish(
-                DOCS.parent / "README.md", "headline", table.reindex(list(HEADLINE)).rename(HEADLINE).rename_axis(None)
-            )
-    paired = results.pivot_table("nll", ["table", "split"], "model").reindex(columns=["best", "standard"])
-    gains = (paired.best - paired.standard).groupby("table").mean().reindex(TABLES)
-    publish(DOCS / "accuracy.md", "best", gains.map("{:+.2f}".format, na_action="ignore").to_frame("change").T)
+        publish(DOCS / "accuracy.md", score, table)
 
 
 def main() -> None:

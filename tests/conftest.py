@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -13,6 +14,7 @@ from ddn_keras import DDNRegressor
 from ddn_keras.cli import app
 from ddn_keras.distributions import runner
 from ddn_keras.distributions.runner import compile_function
+from ddn_keras.ensemble import recipes
 
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 needs_tensorflow = pytest.mark.skipif(not ON_TENSORFLOW, reason="needs the TensorFlow backend")
@@ -86,6 +88,17 @@ def quick_first_calls():
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(runner, "compile_function", compile_if_asked)
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def shallow_networks():
+    """With one decoder block and one scale, a fit compiles in two thirds of the time. A release tests the real ones."""
+    plan = recipes.SMALL_PLANS["fast"]
+    shallow = {"filters": (), "num_scales": 1}
+    teachers = replace(plan.teachers, network=shallow | {"num_bins": 64, "hidden_units": 32})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(recipes.SMALL_PLANS, "fast", recipes.Plan(teachers, (), replace(plan.student, network=shallow)))
         yield
 
 

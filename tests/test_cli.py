@@ -55,7 +55,7 @@ def fit(folder, name, *options):
 
 def test_fit_reports_the_columns_and_beats_the_baseline(folder):
     lines = (folder / "fit.txt").read_text().splitlines()
-    assert any(line.split() == ["price", "TARGET:", "continuous"] for line in lines)
+    assert any(line.split() == ["price", "TARGET:", "continuous,", "at", "least", "0"] for line in lines)
     model, baseline = next(line for line in lines if "log-likelihood" in line).split()[-2:]
     assert float(model) < float(baseline) - 1.5
 

@@ -304,7 +304,7 @@ def test_a_count_and_a_dependent_second_target():
         ({}, {"groups": [1, 1, 1, 1]}, "two groups"),
         ({}, {"X": pd.DataFrame([[1, 2]] * 4, columns=["a", "a"])}, "more than one column named 'a'"),
         ({}, {"X": np.zeros((4, 5001))}, "limit is 5,000"),
-        ({}, {"y": np.arange(4 * 33).reshape(4, 33)}, "targets.* at most 32"),
+        ({}, {"y": np.arange(4 * 33).reshape(4, 33)}, "at most 32 target"),
     ],
 )
 def test_bad_input_is_named(options, change, message):

@@ -134,3 +134,10 @@ def test_validating_on_the_latest_rows_is_no_worse_than_a_plain_fit():
     x, y = drifting_table()
     validated = fast().fit(x[:800], y[:800], validation_data=(x[800:1000], y[800:1000]))
     assert validated.score(x[1000:], y[1000:]) > fast().fit(x[:1000], y[:1000]).score(x[1000:], y[1000:]) - 0.03
+    assert validated.encoding_.drift.column == "t"
+
+
+def test_validation_rows_set_the_width():
+    x, y = plain_table(200, 1)
+    model = fast().fit(*plain_table(), validation_data=(x, x[:, 0] + 2 * (y - x[:, 0])))
+    assert model.predict_distribution(x).std().mean() == pytest.approx(0.6, rel=0.2)

@@ -109,7 +109,7 @@ def build(name: str, stages: list[str]) -> None:
         card |= {"title": source.title, "credit": source.credit, "doi": source.doi, "licence": source.licence}
         card |= {"features": describe(x), "targets": describe(pd.DataFrame(y)), "caveats": recipe["caveats"]}
         card |= {"split": f"Trained on {len(x):,} rows. Held out: {test.sum():,} rows, {SPLITS[recipe['split']]}."}
-        card["ngboost"] = ngboost_scores(name, table, test)
+        card["ngboost"] = card.get("ngboost") or ngboost_scores(name, table, test)  # it depends on the split alone
         write_card(name, card, RECIPES / name / "README.md")
     card_path.write_text(json.dumps(card, indent=1, ensure_ascii=False) + "\n", "utf-8")
 

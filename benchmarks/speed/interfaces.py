@@ -1,113 +1,50 @@
-"""Fitting, and every query, through each interface and at each size."""
+"""The same query through each interface, on few rows and on many."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import tensorflow as tf
 
-from benchmarks.speed.meter import metered
-from benchmarks.speed.tables import ddn, make_table, write_csv
+from benchmarks.speed.meter import seconds
+from benchmarks.speed.tables import LEVELS, ddn, make_table, write_csv
 from benchmarks.trials import Row
-from ddn_keras import DDNRegressor, Distribution, build_ddn, load
-from ddn_keras.data.inputs import Scaled
-from ddn_keras.distributions.runner import CHUNK_ROWS
-from ddn_keras.models.runners import MAX_STORED_PARAMETERS
+from ddn_keras import DDNRegressor
+from ddn_keras.data.reader import Scaled
 
-INTERFACES = ["estimator", "Keras", "command", "SavedModel"]  # the first fits the model that all of them query
-SIZES = [1, 1_000, 100_000, 1_000_000]
-LEVELS = np.arange(1, 20) / 20
-DRAWS = 10
-FIT_BUDGETS = 4
-Work = Callable[[], Any]
+SIZES = {"8 columns": (1, 1_000, 100_000), "500 columns": (1, 1_000, 100_000), "3 targets": (1, 1_000)}
+Work = Callable[[], object]
 
 
-def each_target(dist: Distribution, y: pd.DataFrame, ask: Callable[[Distribution, pd.Series], Any]) -> list[Any]:
-    return [ask(dist.marginal(name), values) for name, values in y.items()]
+def measure(table: str, folder: Path) -> list[Row]:
+    model = DDNRegressor(random_state=0, verbose=False).fit(*make_table(table, 1_000))
+    path = folder / "model.keras"
+    model.save(path)
+    model.export(folder / "served")
+    model.export(folder / "model.onnx")
+    served = tf.saved_model.load(str(folder / "served"))
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
 
-
-QUERIES: dict[str, Callable[[Distribution, pd.DataFrame], Any]] = {
-    "mean": lambda dist, y: dist.mean(),
-    "log_prob": Distribution.log_prob,
-    "cdf": partial(each_target, ask=Distribution.cdf),
-    "quantile": partial(each_target, ask=lambda one, y: one.quantile(LEVELS)),
-    "crps": partial(each_target, ask=Distribution.crps),
-    "sample": lambda dist, y: dist.sample(DRAWS, seed=0),
-    "regions": lambda dist, y: dist.hdr(0.9),
-}
-OPTIONS = {
-    "mean": ["--mean"],
-    "cdf": ["--below", 1],
-    "quantile": ["--quantiles", ",".join(map(str, LEVELS))],
-    "sample": ["--samples", DRAWS],
-}
-
-
-def measure(table: str, interface: str, folder: Path, budget: float) -> list[Row]:
-    """A size is left out once the one before it foretells more than `budget` seconds."""
-    path, results = folder / f"{table}.keras", []
-
-    def at_each_size(work: str, prepare: Callable[..., Work], sizes: list[int]) -> Iterator[Row]:
-        fixed_cost = 0.0
-        for rows, next_rows in zip(sizes, [*sizes[1:], 0], strict=True):
-            if work != "fit" and rows < SIZES[-1]:  # compiles, on as few rows as take the same path
-                enough = CHUNK_ROWS[-2] if rows <= CHUNK_ROWS[-1] else MAX_STORED_PARAMETERS // row_size
-                prepare(*make_table(table, min(rows, enough + 1)))()
-            result = metered(prepare(*make_table(table, rows, seed=int(work != "fit"))))
-            yield {"work": work, "rows": rows} | result
-            fixed_cost = result["seconds"] if rows == 1 else fixed_cost
-            growth = np.sqrt(next_rows / rows) / FIT_BUDGETS if work == "fit" else next_rows / rows
-            if rows > 1 and (result["seconds"] - fixed_cost) * growth > budget:
-                return
-
-    if interface != "SavedModel":
-        results += at_each_size("fit", partial(fitting, interface, path), SIZES[1:])
-    model = load(path).model_
-    row_size = int(np.prod(model.output.shape[1:]))
-    for query, prepare in queries(interface, path).items():
-        results += at_each_size(query, prepare, SIZES)
-    return [result | {"members": model.members} for result in results]
-
-
-def fitting(interface: str, path: Path, x: pd.DataFrame, y: pd.DataFrame) -> Work:
-    if interface == "estimator":
-        return lambda: DDNRegressor(random_state=0, verbose=False).fit(x, y).save(path)
-    if interface == "Keras":
-        return lambda: build_ddn(x.shape[1], y.shape[1]).fit(x, y, batch_size=256, verbose=0)
-    targets = [f"--target={name}" for name in y]
-    return partial(ddn, "fit", write_csv(path.with_suffix(".csv"), x, y), *targets, "-o", path.with_stem("command"))
-
-
-def queries(interface: str, path: Path) -> dict[str, Callable[..., Work]]:
-    """For each query that the interface has, a function from rows to the work to time."""
-    model = load(path)
-
-    def python(query: str, x: pd.DataFrame, y: pd.DataFrame) -> Work:
-        asked, rows = (model, x) if interface == "estimator" else (model.model_, Scaled(model.transform_features(x)))
-        return lambda: QUERIES[query](asked.predict_distribution(rows), y)
-
-    def command(query: str, x: pd.DataFrame, y: pd.DataFrame) -> Work:
-        data = write_csv(path.with_suffix(".csv"), x)
-        return partial(ddn, "predict", path, data, *OPTIONS[query], "-o", path.with_name("out.csv"))
-
-    def signature(query: str, x: pd.DataFrame, y: pd.DataFrame) -> Work:
-        truth = {"y": y.iloc[:, 0] if y.shape[1] == 1 else y}
-        own = {
-            "log_prob": truth,
-            "cdf": truth,
-            "quantile": {"levels": LEVELS},
-            "sample": {"num_samples": DRAWS, "seed": 0},
+    def works(x: pd.DataFrame) -> dict[str, Work]:
+        encoded = Scaled(model.transform_features(x))
+        request = {name: np.ascontiguousarray(cells) for name, cells in x.items()} | {"levels": LEVELS}
+        options = ["--quantiles", ",".join(map(str, LEVELS)), "-o", folder / "out.csv"]
+        found = {
+            "estimator": lambda: model.predict_distribution(x).marginal_quantiles(LEVELS),
+            "Keras": lambda: model.model_.predict_distribution(encoded).marginal_quantiles(LEVELS),
+            "command": partial(ddn, "predict", path, write_csv(folder / "rows.csv", x), *options),
+            "SavedModel": lambda: served.signatures["quantile"](**request),
+            "ONNX": lambda: session.run(None, request),
         }
-        inputs = {name: tf.constant(value) for name, value in (dict(x) | own.get(query, {})).items()}
-        return lambda: served.signatures[query](**inputs)
+        return found | ({"joint regions": lambda: model.predict_distribution(x).hdr(0.9)} if "targets" in table else {})
 
-    if interface == "SavedModel":
-        model.export(path.with_suffix(""))
-        served = tf.saved_model.load(str(path.with_suffix("")))
-        return {query: partial(signature, query) for query in QUERIES if query in served.signatures}
-    if interface == "command":
-        return {query: partial(command, query) for query in OPTIONS}
-    return {query: partial(python, query) for query in QUERIES}
+    results = []
+    for rows in SIZES[table]:
+        for name, work in works(make_table(table, rows, seed=1)[0]).items():
+            if rows < 100_000 or name in ("estimator", "Keras"):  # the others have nothing left to compile
+                work()
+            results.append({"interface": name, "rows": rows, "seconds": seconds(work, 1 if rows > 1 else 3)})
+    return results

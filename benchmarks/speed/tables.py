@@ -11,7 +11,8 @@ import pyarrow.csv
 
 from ddn_keras.cli import app
 
-SHAPES = {"8 columns": (8, 1), "500 columns": (500, 1), "3 targets": (8, 3)}
+SHAPES = {"8 columns": (8, 1), "500 columns": (500, 1), "3 targets": (8, 3), "16 targets": (8, 16)}
+LEVELS = np.arange(1, 20) / 20
 
 
 def make_table(shape: str, rows: int, seed: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from ddn_keras.distributions.tensors import Tensor
+from ddn_keras.distributions.tensors import Tensor, clip
 from ddn_keras.io import cells
 
 MAX_LEVELS = 1_000_000
@@ -89,7 +89,7 @@ class Number:
         near = x
         if self.seen:  # further out, the network's answer would be arbitrary
             margin = FAR_OUT * np.ptp(self.seen)
-            near = xp.clip(x, self.seen[0] - margin, self.seen[1] + margin)
+            near = clip(x, self.seen[0] - margin, self.seen[1] + margin, xp)
         features = [interp(near, self.knots, self.values)] if self.knots else []
         for period in self.cycles:
             features += [wave(x * np.float64(2 * np.pi / period)) for wave in (xp.sin, xp.cos)]
@@ -101,7 +101,7 @@ class Number:
         doubt = xp.zeros_like(x)
         if self.seen and not self.direction:  # a wider answer would move its two tails in opposite directions
             distance = self._distance(x, xp)
-            doubt = xp.square(xp.clip(2 * distance - 1, 0.0, 1.0)) + 1 - 1 / xp.maximum(distance, np.float64(1))
+            doubt = xp.square(clip(2 * distance - 1, 0.0, 1.0, xp)) + 1 - 1 / xp.maximum(distance, np.float64(1))
         return xp.where(xp.isnan(x), _unlearned(self.missing_rows) * bool(self.knots), doubt)
 
     def unfamiliar(self, x: np.ndarray) -> np.ndarray:

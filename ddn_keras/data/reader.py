@@ -15,7 +15,7 @@ from ddn_keras.data import inputs
 from ddn_keras.data.encoding import Encoding
 from ddn_keras.distributions.observations import Labels, Targets
 from ddn_keras.distributions.support import LARGEST, Scaling
-from ddn_keras.distributions.tensors import Tensor
+from ddn_keras.distributions.tensors import Tensor, clip
 from ddn_keras.io import frames
 
 Features: TypeAlias = Tensor  # an array, or a tuple or dict of them, as the model's inputs are arranged
@@ -94,7 +94,7 @@ class Reader:
 
 
 def standardize(values: Tensor, statistics: np.ndarray, xp: ModuleType = np) -> Tensor:
-    return xp.asarray(xp.clip((values - statistics[0]) / statistics[1], -LARGEST, LARGEST), "float32")
+    return xp.asarray(clip((values - statistics[0]) / statistics[1], -LARGEST, LARGEST, xp), "float32")
 
 
 def count_rows(features: Features) -> int:

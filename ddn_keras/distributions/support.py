@@ -5,7 +5,7 @@ from types import ModuleType
 
 import numpy as np
 
-from ddn_keras.distributions.tensors import Tensor
+from ddn_keras.distributions.tensors import Tensor, clip
 
 LARGEST = 1e15  # scaled values are clipped here, so that an infinite one stays usable in float32
 LATTICE_TOLERANCE = 1e-4  # of a step
@@ -95,13 +95,13 @@ class Scaling:
     def to_scaled(self, y: Tensor, xp: ModuleType = np) -> Tensor:
         with np.errstate(over="ignore"):  # a value too large for float32 is simply not snapped
             y = self.support.snap(y, xp)
-        return xp.asarray(xp.clip((y - self.offset) / self.scale, -LARGEST, LARGEST), "float32")
+        return xp.asarray(clip((y - self.offset) / self.scale, -LARGEST, LARGEST, xp), "float32")
 
     def to_raw(self, scaled: Tensor, xp: ModuleType = np) -> Tensor:
         y = xp.asarray(scaled, "float64") * self.scale + self.offset
         for value in self.support.point_masses:  # land on them exactly, in spite of float32
             y = xp.where(scaled == self.to_scaled(value), np.float64(value), y)
-        return xp.clip(y, *np.array(self.support.limits))
+        return clip(y, *self.support.limits, xp)
 
     def log_unit(self, y: Tensor, xp: ModuleType = np) -> Tensor:
         """What to add to a scaled log-density at `y` to have it in the target's own units."""

@@ -1,5 +1,6 @@
 """Small operations on tensors that are safe in float32, and fast under XLA."""
 
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,11 @@ FAR = 1e18  # stands for infinity where gradients must stay finite
 
 def constant(values: ArrayLike) -> Tensor:
     return ops.convert_to_tensor(np.asarray(values, "float32"))
+
+
+def clip(x: Tensor, low: float, high: float, xp: ModuleType) -> Tensor:
+    """In float64. That of TensorFlow's NumPy interface first broadcasts the ends, which ONNX cannot."""
+    return xp.minimum(xp.maximum(x, np.float64(low)), np.float64(high))
 
 
 def safe_log(x: Tensor) -> Tensor:

@@ -44,8 +44,8 @@ def new_student(
     if exposed:
         links.free_tails()  # a longer exposure goes past the training targets
         labels = data.rows.labels
-        rate = labels.weights @ labels.low[:, 0] / (labels.weights @ np.exp(data.rows.x[:, -1]))
-        student.head.log_unit.assign(np.log(rate / student.scalings()[0].scale))
+        y = labels.scaled(student.scalings()).low[:, 0]
+        student.head.adapt_levels(y, np.exp(data.rows.x[:, -1], dtype=float), labels.weights)
     return student
 
 

@@ -105,6 +105,8 @@ class TrainingSet:
         self.values = self._values(table, amounts)
 
         self.time = _find_time(declared.time, self.encoding)
+        numbers = [each.name for each in self.encoding.columns if isinstance(each, Number) and each.seen]
+        self._time_candidates = [] if declared.time is False else [self.time] if self.time else numbers
         self.times = to_floats(table[self.time]) if self.time else np.full(len(x), np.nan)
         self.last_early_time = _last_early_time(self.times)
         self.rows = Rows(x, labels, parts.of_rows, self.times > self.last_early_time, originals)
@@ -116,16 +118,26 @@ class TrainingSet:
         return len(np.unique(self.rows.originals)) + len(self._spill)
 
     def validate_on(self, block: Block) -> None:
-        """The probe alone leaves these rows out, and the other folds leave out nothing."""
+        """The probe alone leaves these rows out. If they come after the others in time, they are its later rows.
+
+        Otherwise they alone choose the checkpoints, and the other folds leave out nothing.
+        """
         own, values = self._further_rows(block, None)
-        self.values = join_rows([self.values, values])
         inputs.check_some_weight(own.labels.weights)
-        own = own._replace(probed=np.ones(len(own.x), bool), originals=len(self.rows.x) + np.arange(len(own.x)))
-        self.rows = join_rows([self.rows._replace(probed=np.zeros_like(self.rows.probed)), own])
-        self.rows.parts[:] = NO_PART
         self.supports = list(map(recognition.widen_edges, self.supports, own.labels.low.T, own.labels.high.T))
-        self.last_early_time = np.inf
-        self.is_validated = True
+        positions = len(self.rows.x) + np.arange(len(own.x))
+        own = own._replace(parts=positions % self.num_parts, probed=np.ones(len(own.x), bool), originals=positions)
+        self.rows = join_rows([self.rows._replace(probed=np.zeros_like(self.rows.probed)), own])
+
+        ordered = [name for name in self._time_candidates if _comes_after(values[name], self.values[name])]
+        self.time = ordered[0] if ordered else None
+        self.last_early_time = np.nanmax(self.values[self.time]) if self.time else np.inf
+        self.values = join_rows([self.values, values])
+        if self.time:
+            self.times = self.values[self.time]
+        else:
+            self.rows.parts[:] = NO_PART
+            self.is_validated = True
 
     def add(self, blocks: Iterable[Mapping[str, frames.Table]], rng: np.random.Generator) -> None:
         """More rows than fit in memory."""
@@ -237,6 +249,10 @@ def _find_time(time: str | int | bool | None, encoding: Encoding) -> str | None:
             f"`time` must be a column of dates or numbers that vary: one of {list(ordered)}. Received: {time!r}."
         )
     return name
+
+
+def _comes_after(later: np.ndarray, earlier: np.ndarray) -> bool:
+    return len(later) >= MIN_LATER_ROWS and later.min() > np.nanmax(earlier)
 
 
 def _last_early_time(times: np.ndarray) -> float:

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 
+from functools import partial
+
 import keras
+import numpy as np
 from keras import ops
 
 from ddn_keras.distributions.families.observed import Observed
@@ -14,6 +17,7 @@ from ddn_keras.layers.monotone_head import NUM_STEPS, MonotoneHead
 from ddn_keras.layers.rising_network import RisingNetwork
 
 MEAN_WEIGHT = 3.0  # of the mean's loss, beside the likelihood
+COMMON_ZEROS = 0.2  # with fewer zeros than this share, even a small total may be of many events
 MAX_ITERATIONS = 40
 TOLERANCE = 3e-6  # of the log of the mean
 REACH = 25.0  # how far from the wanted mean's log the level may be
@@ -42,10 +46,19 @@ class ExposureHead(MonotoneHead):
             if name in self.parts:
                 self.parts[name].build((self.members, None, self.width))
         # The log of the scaled mean at level 0. `level` is relative to it, so that it is near zero too.
-        self.log_unit = self.add_weight((), "zeros", "float32", trainable=False, autocast=False, name="log_unit")
+        fixed = partial(self.add_weight, (), "zeros", "float32", trainable=False, autocast=False)
+        self.log_unit = fixed(name="log_unit")
+        self.lowest_level = fixed(name="lowest_level")
+
+    def adapt_levels(self, y: np.ndarray, exposures: np.ndarray, weights: np.ndarray) -> None:
+        """`y` is scaled, and `exposures` are the exponentials of the last input."""
+        unit = weights @ y / (weights @ exposures)
+        small_event = np.quantile(y[y > 0], 0.25) * min(np.mean(y == 0) / COMMON_ZEROS, 1) ** 2
+        self.log_unit.assign(np.log(unit))
+        self.lowest_level.assign(np.log(small_event / unit + 1e-9))
 
     def named_weights(self) -> dict[str, keras.Variable]:
-        return super().named_weights() | {"log_unit": self.log_unit}
+        return super().named_weights() | {"log_unit": self.log_unit, "lowest_level": self.lowest_level}
 
     def level(self, context: Tensor, rising: Tensor) -> Tensor:
         """`(1, rows, 1)`."""
@@ -53,12 +66,14 @@ class ExposureHead(MonotoneHead):
         return level + self.parts["rising_rate"](context, rising[..., :-1]) if self.num_rising > 1 else level
 
     def at_level(self, parameters: Tensor, context: Tensor, level: Tensor) -> Tensor:
-        """Large sums need the grid to follow the mean, and rare events do not, so the context says how much it does."""
+        """The grid follows the mean down to `lowest_level`. Below that, events get rarer but no smaller."""
+        grid_level = ops.maximum(level, self.lowest_level)
         share = 1.1 * ops.sigmoid(self.parts["rate"](context)[..., 1:])
         warp = self.target_links.links()[0].warp
-        mean = ops.exp(ops.minimum(level + self.log_unit, 30.0))
-        followed = ops.concatenate([parameters[..., :1] + share * warp.forward(mean), parameters[..., 1:]], axis=-1)
-        return self.moved(followed, context, level / 2)
+        shift = share * warp.forward(ops.exp(ops.minimum(grid_level + self.log_unit, 30.0)))
+        shift += self.parts["moves"](context, grid_level / 2)[..., :1]
+        steps = self.parts["moves"](context, level / 2)[..., 1:]
+        return self.moved(parameters, ops.concatenate([shift, steps], axis=-1))
 
     def family(self, outputs: Tensor, variance: Tensor = None) -> Observed:
         parameters, context, rising = self.unpack(outputs)

@@ -13,7 +13,7 @@ from ddn_keras.layers.arguments import Shape
 from ddn_keras.layers.density_head import DensityHead
 from ddn_keras.layers.rising_network import RisingNetwork
 
-NUM_STEPS = 12
+NUM_STEPS = 24
 
 
 @keras.saving.register_keras_serializable("ddn_keras")
@@ -47,17 +47,18 @@ class MonotoneHead(DensityHead):
     def family(self, outputs: Tensor, variance: Tensor = None) -> Observed:
         parameters, context, rising = self.unpack(outputs)
         parameters = self.widened(parameters, 0, variance)  # first, so that it does not depend on the rising inputs
-        return self.observed(self.moved(parameters, context, rising), variance)
+        return self.observed(self.moved(parameters, self.parts["moves"](context, rising)), variance)
 
     def given_earlier(self, outputs: Tensor, known: Tensor, training: bool) -> tuple[Tensor, Tensor]:
-        return self.moved(*self.unpack(outputs))[:, :, None], 0.0
+        parameters, context, rising = self.unpack(outputs)
+        return self.moved(parameters, self.parts["moves"](context, rising))[:, :, None], 0.0
 
     def unpack(self, outputs: Tensor) -> Sequence[Tensor]:
         """The three parts of the output, with the members first."""
         return ops.split(ops.swapaxes(outputs, 0, 1), [2 + self.num_bins, 2 + self.num_bins + self.width], axis=-1)
 
-    def moved(self, parameters: Tensor, context: Tensor, rising: Tensor) -> Tensor:
-        moves = self.parts["moves"](context, rising)
+    def moved(self, parameters: Tensor, moves: Tensor) -> Tensor:
+        """`moves` holds the grid's shift, and then the heights of soft steps across the bins."""
         places = (np.arange(self.num_bins) + 0.5) / self.num_bins * (NUM_STEPS + 1)
         steps = expit(6 * (places - np.arange(1, NUM_STEPS + 1)[:, None]))
         logits = parameters[..., 2:] + ops.matmul(moves[..., 1:], constant(steps))

@@ -1,7 +1,9 @@
 """The export as one ONNX graph, with an output for each query."""
 
+import logging
 from pathlib import Path
 
+import keras
 import numpy as np
 import onnx
 import tensorflow as tf
@@ -16,6 +18,9 @@ from ddn_keras.saving.serving import ARGUMENTS, Chunk, Server, input_keys
 OPSET = 18
 OUTPUTS = ["mean", "quantile", "cdf", "log_prob", "interval"]
 OWN = "ddn_keras"
+CHUNK = "chunk/"  # before the names of the inner graph's inputs and outputs
+# tf2onnx would select by multiplying and adding, through which a NaN on the other side passes. It lacks the second.
+RENAMED = {"SelectV2": "Where", "BroadcastArgs": "Max"}  # Keras gives that shapes of equal rank only
 # ONNX lacks the last two, and ONNX Runtime's sigmoid is accurate in the bulk only. They are inlined into the graph.
 FUNCTIONS = {
     "Sigmoid": "negated = Neg(x)  odds = Exp(negated)  total = Add(odds, one)  y = Reciprocal(total)",
@@ -40,13 +45,12 @@ def write(server: Server, path: Path) -> None:
         defaults["coverage"] = np.array(0.9)
     with files.replacing(path) as draft:
         model = _convert(server, keys, defaults)
-        graph = model.graph
-        graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in defaults.items())
         for name, column in server.categories.items():
-            _take_labels(graph, keys[name], column)
+            _take_labels(model.graph, CHUNK + keys[name], column)
         if exposure.KEY in keys:
-            _refuse_negative(graph, keys[exposure.KEY])
+            _refuse_negative(model.graph, CHUNK + keys[exposure.KEY])
         model = _with_own_functions(model)
+        model.graph.CopyFrom(_in_chunks(model.graph, list(keys.values()), defaults, server.chunk_rows))
         try:
             onnx.checker.check_model(model)
         except onnx.checker.ValidationError as error:
@@ -55,25 +59,79 @@ def write(server: Server, path: Path) -> None:
 
 
 def _convert(server: Server, keys: dict[str, str], defaults: dict[str, np.ndarray]) -> onnx.ModelProto:
+    """The graph for one chunk of rows."""
     import tf2onnx
 
-    outputs = OUTPUTS if server.model.calibration else OUTPUTS[:-1]
+    weights = [(weight, np.array(weight)) for weight in server.model.weights]
 
     def serve(*given: Tensor) -> dict[str, Tensor]:
-        cells = list(given[: len(keys)])
-        return server.answer(lambda chunk: _ask_all(server, chunk, *given[len(keys) :]), server.forward, cells, outputs)
+        total = tf.shape(given[0])[0]
+        with keras.StatelessScope([(weight, tf.constant(value)) for weight, value in weights]):
+            family = server.model.family(*server.forward(list(given[: len(keys)])))
+            chunk = Chunk(family, server.reader.scalings, tf.range(total), total)
+            return {CHUNK + name: values for name, values in _ask_all(server, chunk, *given[len(keys) :]).items()}
 
-    specs = [tf.TensorSpec(spec.shape, spec.dtype, keys[name]) for name, spec in server.specs.items()]
-    specs += [
-        tf.TensorSpec([size or None for size in value.shape], "float64", name) for name, value in defaults.items()
+    specs = [tf.TensorSpec(spec.shape, spec.dtype, CHUNK + keys[name]) for name, spec in server.specs.items()]
+    specs += [tf.TensorSpec(_shape(value), "float64", CHUNK + name) for name, value in defaults.items()]
+    traced = tf.function(serve, autograph=False).get_concrete_function(*specs)
+    # `tf2onnx.convert.from_function` would first optimise the graph in a way that loses the shapes inside loops.
+    outputs = {
+        tensor.name: name for tensor, name in zip(traced.outputs, sorted(traced.structured_outputs), strict=True)
+    }
+    if traced.captured_inputs:
+        raise ValueError("This model's encoder holds a lookup table, so it can be exported as a SavedModel only.")
+    inputs = {tensor.name: spec.name for tensor, spec in zip(traced.inputs, specs, strict=True)}
+    logging.getLogger("tf2onnx").setLevel(logging.ERROR)
+    with tf.Graph().as_default() as source:
+        tf.import_graph_def(traced.graph.as_graph_def(add_shapes=True), name="")
+        graph = tf2onnx.tfonnx.process_tf_graph(
+            source,
+            opset=OPSET,
+            custom_op_handlers={name: (lambda *arguments: None, []) for name in [*FUNCTIONS, *RENAMED]},
+            input_names=list(inputs),
+            output_names=list(outputs),
+            tensors_to_rename=inputs | outputs,
+        )
+    return graph.make_model("ddn_keras")
+
+
+def _in_chunks(body: onnx.GraphProto, keys: list[str], defaults: dict[str, np.ndarray], size: int) -> onnx.GraphProto:
+    """A graph that maps `body` over pieces of its inputs. A `y` that is left out becomes NaN, one for each row."""
+    y_axes = defaults["y"].shape[1:]
+    constants = {"all/size": size, "all/0": [0], "all/1": [1], "all/ones": np.ones(len(y_axes), "int64")}
+    constants["all/nan"] = np.full((1, *y_axes), np.nan)
+    nodes = [
+        helper.make_node("Shape", [keys[0]], ["all/rows"], end=1),
+        helper.make_node("Concat", ["all/rows", "all/ones"], ["all/shape"], axis=0),
+        helper.make_node("Shape", ["y"], ["all/given"], end=1),
+        helper.make_node("Max", ["all/given", "all/1"], ["all/end"]),
+        helper.make_node("Concat", ["y", "all/nan"], ["all/padded"], axis=0),
+        helper.make_node("Slice", ["all/padded", "all/0", "all/end"], ["all/some"]),
+        helper.make_node("Expand", ["all/some", "all/shape"], ["all/y"]),
     ]
-    function = tf.function(serve, autograph=False, input_signature=specs)
-    left_as_they_are = {name: (lambda *arguments: None, []) for name in FUNCTIONS}
-    return tf2onnx.convert.from_function(function, specs, OPSET, custom_op_handlers=left_as_they_are)[0]
+    split = dict(zip(keys, keys, strict=True)) | {"y": "all/y"}
+    nodes += [helper.make_node("SplitToSequence", [whole, "all/size"], [f"in/{key}"]) for key, whole in split.items()]
+    inputs = {each.name.removeprefix(CHUNK): each.type for each in body.input}
+    outputs = {each.name.removeprefix(CHUNK): each.type for each in body.output}
+    arguments = [f"in/{name}" if name in split else name for name in inputs]
+    nodes.append(helper.make_node("SequenceMap", arguments, [f"out/{name}" for name in outputs], body=body))
+    nodes += [helper.make_node("ConcatFromSequence", [f"out/{name}"], [name], axis=0) for name in outputs]
+    initializers = [numpy_helper.from_array(np.asarray(value), name) for name, value in (constants | defaults).items()]
+    declared = [[_declare(name, kind) for name, kind in each.items()] for each in (inputs, outputs)]
+    return helper.make_graph(nodes, "ddn_keras", declared[0], declared[1], initializers)
+
+
+def _declare(name: str, kind: onnx.TypeProto) -> onnx.ValueInfoProto:
+    shape = [axis.dim_value or None for axis in kind.tensor_type.shape.dim]
+    return helper.make_tensor_value_info(name, kind.tensor_type.elem_type, shape)
+
+
+def _shape(default: np.ndarray) -> list[int | None]:
+    return [size or None for size in default.shape]
 
 
 def _ask_all(server: Server, chunk: Chunk, levels: Tensor, y: Tensor, coverage: Tensor = None) -> dict[str, Tensor]:
-    """The interval's ends are found with the other quantiles. Without `y`, its two answers are NaN."""
+    """The interval's ends are found with the other quantiles. Where `y` is NaN, so are its two answers."""
     ends = (
         tf.constant(0.5, "float64", (2, server.num_targets)) if coverage is None else server.interval_levels(coverage)
     )
@@ -81,11 +139,16 @@ def _ask_all(server: Server, chunk: Chunk, levels: Tensor, y: Tensor, coverage: 
     answers = {"mean": chunk.mean(), "quantile": quantiles[:, 2:]}
     if coverage is not None:
         answers["interval"] = chunk.as_interval(quantiles[:, :2], ends)
-    unknown = answers["mean"] * np.nan
+    known = tf.where(tf.math.is_nan(y), tf.zeros_like(y), y)
+    missing = y - known
+
+    def by_row(values: Tensor) -> Tensor:
+        return values if server.num_targets == 1 else tf.reduce_sum(values, axis=1)
+
     answers["cdf"], answers["log_prob"] = tf.cond(
-        tf.size(y) > 0,
-        lambda: (chunk.cdf(y), chunk.log_prob(y)),
-        lambda: (unknown, unknown if server.num_targets == 1 else unknown[:, 0]),
+        tf.reduce_any(~tf.math.is_nan(y)),
+        lambda: (chunk.cdf(known) + missing, chunk.log_prob(known) + by_row(missing)),
+        lambda: (missing, by_row(missing)),
     )
     return answers
 
@@ -125,6 +188,9 @@ def _all_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
 
 def _with_own_functions(model: onnx.ModelProto) -> onnx.ModelProto:
     for node in _all_nodes(model.graph):
+        if node.op_type in RENAMED:
+            node.op_type = RENAMED[node.op_type]
+            node.ClearField("attribute")
         if node.op_type in FUNCTIONS:
             node.domain = OWN
             node.ClearField("attribute")

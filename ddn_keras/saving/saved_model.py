@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from ddn_keras.data import exposure
 from ddn_keras.data.columns import Category
-from ddn_keras.distributions.tensors import Tensor
+from ddn_keras.distributions.tensors import Tensor, Tensors
 from ddn_keras.saving import files
 from ddn_keras.saving.serving import Chunk, Server, input_keys
 
@@ -33,7 +33,7 @@ def write(server: Server, folder: Path) -> None:
         def serve(**given: Tensor) -> dict[str, Tensor]:
             cells = [read(column, given[key]) for column, key in keys.items()]
             own = [given[key] for key in argument_keys.values()]
-            return server.answer(lambda chunk: {name: query(chunk, *own)}, forward, cells, [name])
+            return {name: _in_chunks(server, forward, lambda chunk: query(chunk, *own), cells)}
 
         pairs = zip([*keys.values(), *argument_keys.values()], [*specs.values(), *arguments.values()], strict=True)
         named = {key: tf.TensorSpec(spec.shape, spec.dtype, key) for key, spec in pairs}
@@ -64,6 +64,27 @@ def write(server: Server, folder: Path) -> None:
     root.resources = list(lookups.values())
     with files.replacing(folder) as draft:
         tf.saved_model.save(root, str(draft), signatures | {"serving_default": signatures["mean"]})
+
+
+def _in_chunks(
+    server: Server, forward: Callable[[list[Tensor]], Tensors], query: Callable[[Chunk], Tensor], cells: list[Tensor]
+) -> Tensor:
+    total = tf.shape(cells[0])[0]
+    cells = [_with_rows(each, total) for each in cells]  # it fails for an input with another number of rows
+    size = tf.minimum(total, server.chunk_rows)
+    count = tf.maximum((total + server.chunk_rows - 1) // server.chunk_rows, 1)
+
+    def answer(number: Tensor) -> Tensor:
+        rows = tf.minimum(number * size + tf.range(size), total - 1)  # the last row fills the last chunk
+        family = server.model.family(*forward([tf.gather(each, rows) for each in cells]))
+        return query(Chunk(family, server.reader.scalings, rows, total))
+
+    chunks = tf.map_fn(answer, tf.range(count), fn_output_signature=tf.float64, parallel_iterations=4)
+    return tf.reshape(chunks, tf.concat([[count * size], tf.shape(chunks)[2:]], axis=0))[:total]
+
+
+def _with_rows(values: Tensor, count: Tensor) -> Tensor:
+    return tf.ensure_shape(tf.reshape(values, tf.concat([[count], tf.shape(values)[1:]], axis=0)), values.shape)
 
 
 def _lookup(column: Category) -> tf.lookup.StaticHashTable:

@@ -42,6 +42,8 @@ class Server:
             dtype = None if self.reader.feature_statistics is None else "float64"
             named = {spec.name if tree.is_nested(self.reader.inputs) else "x": spec for spec in model.inputs}
             self.specs = {name: tf.TensorSpec(spec.shape, dtype or spec.dtype) for name, spec in named.items()}
+        # A request is answered this many rows at a time, so that its memory does not grow with its rows.
+        self.chunk_rows = max(CHUNK_FLOATS // (model.row_cost() * (1 if self.num_targets == 1 else 64)), 16)
         self.y_spec = tf.TensorSpec((None,) if self.num_targets == 1 else (None, self.num_targets), "float64")
 
     def forward(self, cells: list[Tensor]) -> tuple[Tensor, Tensor]:
@@ -57,37 +59,6 @@ class Server:
             x = tf.debugging.check_numerics(x, "The features must be finite")
             x = Scaled(tf.ensure_shape(standardize(x, self.reader.feature_statistics, xp), self.reader.inputs.shape))
         return ops.cast(self.model(x, training=False), "float32"), variance
-
-    def answer(
-        self,
-        query: Callable[["Chunk"], Tensors],
-        forward: Callable[[list[Tensor]], Tensors],
-        cells: list[Tensor],
-        names: Iterable[str],
-    ) -> dict[str, Tensor]:
-        """`query` gives a dict with these `names`. It is asked a chunk at a time, so that memory does not grow."""
-        total = tf.shape(cells[0])[0]
-        # This fails for an input with another number of rows.
-        cells = [tf.reshape(each, tf.concat([[total], tf.shape(each)[1:]], 0)) for each in cells]
-        affordable = max(CHUNK_FLOATS // (self.model.row_cost() * (1 if self.num_targets == 1 else 64)), 16)
-        size = tf.minimum(total, affordable)
-        count = tf.maximum((total + affordable - 1) // affordable, 1)
-
-        def answer_chunk(number: Tensor) -> Tensors:
-            rows = tf.minimum(number * size + tf.range(size), total - 1)  # the last row fills the last chunk
-            own = [
-                tf.ensure_shape(tf.gather(each, rows), spec.shape)
-                for each, spec in zip(cells, self.specs.values(), strict=True)
-            ]
-            return query(Chunk(self.model.family(*forward(own)), self.reader.scalings, rows, total))
-
-        def join(chunks: Tensor) -> Tensor:
-            return tf.reshape(chunks, tf.concat([[count * size], tf.shape(chunks)[2:]], 0))[:total]
-
-        answers = tf.map_fn(
-            answer_chunk, tf.range(count), fn_output_signature=dict.fromkeys(names, tf.float64), parallel_iterations=4
-        )
-        return tree.map_structure(join, answers)
 
     def interval_levels(self, coverage: Tensor) -> Tensor:
         """`(2, targets)`: the levels of the calibrated interval's ends."""
@@ -172,7 +143,7 @@ def input_keys(names: Iterable[str], taken: Iterable[str] = ARGUMENTS) -> dict[s
 
 
 def _by_target(answers: list[Tensor]) -> Tensor:
-    return answers[0] if len(answers) == 1 else tf.stack(answers, axis=-1)
+    return answers[0] if len(answers) == 1 else tf.stack(answers, axis=answers[0].shape.rank or -1)
 
 
 def _features(encoding: Encoding, values: Values) -> Tensor:
@@ -185,5 +156,5 @@ def _features(encoding: Encoding, values: Values) -> Tensor:
 
 def _interpolate(x: Tensor, knots: list[float], values: list[float]) -> Tensor:
     """`np.interp`, as a sum of ramps."""
-    passed = tf.clip_by_value(x[:, None] - np.array(knots[:-1]), np.zeros(len(knots) - 1), np.diff(knots))
+    passed = tf.minimum(tf.maximum(x[:, None] - np.array(knots[:-1]), 0), np.diff(knots))
     return values[0] + tf.reduce_sum(passed * (np.diff(values) / np.diff(knots)), axis=1)
