@@ -136,7 +136,7 @@ def feature_importance(
     order = np.random.default_rng(seed).permutation(len(frame))
 
     def score(rows: pd.DataFrame) -> float:
-        return log_likelihood(predict(model, rows if isinstance(x, pd.DataFrame) else rows.to_numpy(), exposure), y)
+        return log_likelihood(predict(model, rows if isinstance(x, pd.DataFrame) else rows.to_numpy(), exposure), y)  # type: ignore[arg-type]
 
     whole = score(frame)
     losses = {}

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import tensorflow_probability as tfp
@@ -106,7 +105,7 @@ class Flow(Joint):
 
     def __init__(self, loc: Tensor, scale: Tensor, radials: Sequence[Radial]) -> None:
         self.num_targets = loc.shape[-1]
-        self.steps: list[Any] = [tfb.Shift(-loc), tfb.Scale(1 / scale), *radials]
+        self.steps: list = [tfb.Shift(-loc), tfb.Scale(1 / scale), *radials]
 
     def to_base(self, y: Tensor) -> tuple[Tensor, Tensor]:
         """The normal variable, and the log of the Jacobian. A loop traces far faster than `tfb.Chain`."""

@@ -29,13 +29,14 @@ def fit(
     decimal: str | None,
     encoding: str | None,
 ) -> None:
+    seed = model.get_params()["random_state"]
     with ExitStack() as stack:
         shards = Shards.find([stack.enter_context(on_disk(path)) for path in data], encoding)
         draft = stack.enter_context(writing(output, *shards.paths))
-        table = TrainingTable(shards, roles, decimal, model.random_state)
+        table = TrainingTable(shards, roles, decimal, seed)
         model.set_params(monotone=table.monotone or None)
         with table.naming_rows():
-            holdout = Holdout(table.sample, share, model.random_state)
+            holdout = Holdout(table.sample, share, seed)
             train(model, holdout, table.other_rows, output.with_name(f"{output.name}.backup"), table.time)
         table.pass_on_spellings(model.encoding_)
         model.save(draft)  # now, so that nothing that goes wrong in scoring can lose it
@@ -86,7 +87,9 @@ def print_scores(model: DDNRegressor, holdout: Holdout) -> None:
 def _blind(model: DDNRegressor, holdout: Holdout) -> Distribution:
     """What a model without features predicts for the held-out rows."""
     training = holdout.training
-    rows = take(training, np.random.default_rng(0).permutation(np.flatnonzero(training.sample_weight))[:BLIND_ROWS])
+    rows = take(
+        training, np.random.default_rng(0).permutation(np.flatnonzero(np.asarray(training.sample_weight)))[:BLIND_ROWS]
+    )
     blind = clone(model).set_params(quality="fast", monotone=None)
     blind.fit(**rows._replace(X=np.zeros((len(rows.X), 1)))._asdict())
     return blind.predict_distribution(np.zeros((len(holdout.test.X), 1)), holdout.test.exposure)

@@ -22,7 +22,7 @@ class Holdout:
         count = units.max() + 1
         self.held = np.random.default_rng(seed).permutation(count)[units] < np.ceil(share * count)
         self._held_rows = copies.join(*hashes)[self.held & ~copies.equal_by_chance(*hashes)]
-        self._held_groups = set() if rows.groups is None else set(rows.groups[self.held])
+        self._held_groups = set() if rows.groups is None else set(np.asarray(rows.groups)[self.held])
         self.num_trained = 0
         self.training = self._without(rows, self.held)
         self.test = take(rows, np.flatnonzero(self.held & (_weights(rows) > 0)))
@@ -31,7 +31,7 @@ class Holdout:
         """The training rows of a further block."""
         dropped = np.isin(copies.join(*self._hashes(rows)), self._held_rows)
         if rows.groups is not None:
-            dropped |= [group in self._held_groups for group in rows.groups]
+            dropped |= [group in self._held_groups for group in np.asarray(rows.groups)]
         return self._without(rows, dropped)
 
     def _without(self, rows: Block, dropped: np.ndarray) -> Block:
@@ -44,7 +44,8 @@ class Holdout:
 
 
 def take(rows: Block, positions: np.ndarray) -> Block:
-    return Block(*(None if field is None else getattr(field, "iloc", field)[positions] for field in rows))
+    fields: tuple = rows
+    return Block(*(None if field is None else field.take(positions) for field in fields))
 
 
 def _weights(rows: Block) -> np.ndarray:

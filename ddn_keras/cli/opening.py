@@ -88,7 +88,7 @@ def read_exposure(model: Model, table: pd.DataFrame, option: str | None, decimal
 
 
 def target_names(model: Model) -> Sequence[str]:
-    names = getattr(model, "model_", model).target_names
+    names = (model.model_ if isinstance(model, DDNRegressor) else model).target_names
     if not names:
         raise ValueError("This model does not know its target's name. Fit it on a named Series, or with `ddn fit`.")
     return names

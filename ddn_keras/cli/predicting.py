@@ -41,7 +41,7 @@ class Predictor:
             self.decimal = cells.decimal_mark(block)
         features = opening.read_features(self.model, block, self.decimal)
         exposure = opening.read_exposure(self.model, block, self.exposure, self.decimal)
-        extras = {}
+        extras: dict[str, pd.Series] = {}
         if isinstance(self.model, DDNRegressor):
             encoding = self.model.encoding_
             values = encoding.values(features) | encoding.read_exposure(features, exposure, len(block))

@@ -187,7 +187,7 @@ class Category:
     @cached_property
     def spellings(self) -> dict[str, int]:
         """Each level's position, also under the other ways in which files and libraries write it."""
-        found = {}
+        found: dict[str, int] = {}
         for code, level in reversed(list(enumerate(self.levels))):  # the commonest level wins a spelling
             bare = level.removesuffix(".0") if level.removesuffix(".0").lstrip("-").isdigit() else level
             words = next((group for group in SYNONYMS if bare.lower() in group), ())

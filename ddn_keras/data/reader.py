@@ -117,7 +117,7 @@ def _read_input(spec: keras.KerasTensor, part: object) -> np.ndarray:
         values = values[..., 0]
     sizes = zip(spec.shape, values.shape, strict=False)
     if values.size == 0 or values.ndim != len(spec.shape) or any(a not in (None, b) for a, b in sizes):
-        raise ValueError(f"`x` must have the shape {spec.shape}. Received: {np.shape(part)}.")  # type: ignore[arg-type]
+        raise ValueError(f"`x` must have the shape {spec.shape}. Received: {np.asarray(part).shape}.")
     if spec.dtype == "string":
         return np.where(pd.isna(values), "", values)
     if values.dtype.kind == "f":

@@ -206,6 +206,6 @@ def split_off(share: float, *data: Data) -> tuple[Data, Data]:
             return {key: part(rows, item) for key, item in value.items()}
         if isinstance(value, list | tuple) and len(value) != total:
             return [part(rows, item) for item in value]
-        return None if value is None else getattr(value, "iloc", value)[rows]
+        return None if value is None else (value.iloc if hasattr(value, "iloc") else value)[rows]
 
     return [part(slice(cut), value) for value in data], tuple(part(slice(cut, None), value) for value in data)

@@ -331,7 +331,7 @@ class Distribution:
         table = narwhals.from_native(given, eager_only=True, pass_through=True)
         if isinstance(table, narwhals.DataFrame):
             is_named = self.target_names and set(self.target_names) <= set(table.columns)
-            given = (table.select(self.target_names) if is_named else table).to_numpy()
+            given = (table.select(self.target_names or []) if is_named else table).to_numpy()
         values = np.asarray(given, float)
         d = self.num_targets
         if values.size == 0 or values.ndim > 2 or (values.shape[-1:] != (d,) and (d > 1 or values.ndim == 2)):

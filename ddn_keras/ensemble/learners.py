@@ -46,7 +46,7 @@ def _on_columns(learner: Learner, chosen: np.ndarray, x: np.ndarray) -> np.ndarr
 def _fit_process(examples: Examples, seed: int) -> Learner:
     """It is tuned on the rows that no fold leaves out, if there are enough."""
     x, z, trains_on = examples
-    shared = trains_on.all(axis=1)
+    shared = (~trains_on).sum(axis=1) == 0
     with threadpool_limits(1):  # on matrices this small, threads only wait for each other
         return fit_process(x, z, trains_on, shared if shared.sum() >= max(MIN_ROWS, len(x) / 4) else trains_on[:, 0])
 

@@ -66,7 +66,7 @@ class Mixer:
             cells = self.values[column.name]
             values[column.name] = _mix(cells[own], cells[other], draw_shares(), column.name in self.fine_columns)
             if isinstance(column, Number) and column.seen:
-                values[column.name] = np.clip(values[column.name], *column.seen)
+                values[column.name] = np.clip(values[column.name], column.seen[0], column.seen[1])
         self._make_odd(values, size)
         if self.time:
             values[self.time] = np.where(is_later, self._later_times(size), values[self.time])

@@ -88,7 +88,7 @@ FINE_TUNING = Kind("fine-tuned", 0.0, 2e-3)
 STUDENT = Kind("student", 1.4, 1.2e-2, beta=0.0003)
 
 LEARNERS = ("process", "forest")
-LARGE_NETWORK = {"hidden_units": 128, "depth": 3}
+LARGE_NETWORK: dict[str, object] = {"hidden_units": 128, "depth": 3}
 SMALL_PLANS = {
     "fast": Plan(Recipe((PRECISE, FIXED), 3, 600, 64, {}), (), Recipe((STUDENT,), 1, 600, 128, {"depth": 3})),
     "standard": Plan(

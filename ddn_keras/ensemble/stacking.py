@@ -34,7 +34,9 @@ def stack(answers: Answers, rows: Questions, moving: np.ndarray, observe: Observ
     alone = held_out.best_widenings(answers, rows)
     steps = np.linspace(0, 3, 7)  # of `LOG_WIDENINGS`
     positions = alone - steps[:, None, None] * moving[:, None]
-    distances = _distances(observe(answers.latent_quantiles), rows) if observe else None
+    centres = answers.latent_quantiles.mean(axis=-1, keepdims=True)
+    widened = centres + (answers.latent_quantiles - centres) * np.exp(held_out.log_widening_at(alone))[..., None]
+    distances = _distances(observe(widened), rows) if observe else None
     log_likelihoods = (_read_at(answers.log_likelihoods, position).sum(axis=-1) for position in positions)
     fits = [_fit_shares(each, distances, rows.weights) for each in log_likelihoods]
     scores = [score for _, score in fits] - NARROWING_COST * steps

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -25,12 +25,14 @@ from ddn_keras.io.spill import Spill
 LATER_SHARE = 0.2  # of the rows, on which a fit with a time column tests itself
 MIN_LATER_ROWS = 20
 
+Frame = TypeVar("Frame", bound=frames.Table)
 
-class Block(NamedTuple):
+
+class Block(NamedTuple, Generic[Frame]):
     """Rows as the user gives them."""
 
-    X: frames.Table
-    y: frames.Table
+    X: Frame
+    y: Frame
     sample_weight: ArrayLike | None = None
     y_upper: ArrayLike | None = None
     groups: ArrayLike | None = None
@@ -139,7 +141,7 @@ class TrainingSet:
             self.rows.parts[:] = NO_PART
             self.is_validated = True
 
-    def add(self, blocks: Iterable[Mapping[str, frames.Table]], rng: np.random.Generator) -> None:
+    def add(self, blocks: Iterable[Mapping], rng: np.random.Generator) -> None:
         """More rows than fit in memory."""
         parts = None if self.is_validated else self._parts
         rows = (self._further_rows(Block(**block), parts)[0] for block in blocks)
@@ -161,7 +163,7 @@ class TrainingSet:
         self._kinds = find_kinds(frame.drop(columns=[block.exposure] * is_column, errors="ignore"))
         if not self._kinds:
             raise ValueError("`X` has no column but the exposure. To model one rate for all rows, add a constant one.")
-        self.target_names = frames.column_names(block.y)
+        self.target_names: inputs.Names = frames.column_names(block.y)
         return frame
 
     def _take_over(self, block: Block, declared: Declared, earlier: Earlier) -> pd.DataFrame:

@@ -18,12 +18,12 @@ Table: TypeAlias = pd.DataFrame | IntoDataFrame | ArrayLike | sparse.sparray | s
 
 def as_pandas(data: Table) -> Table:
     """A polars or Arrow table or column as pandas, and a sparse matrix as an array. Anything else stays as it is."""
-    if isinstance(data, pd.DataFrame | pd.Series | np.ndarray | dict):
-        return data
     if isinstance(data, sparse.sparray | sparse.spmatrix):
         if data.shape[0] * data.shape[-1] > MAX_SPARSE_CELLS:
             raise ValueError(f"The sparse matrix has the shape {data.shape}; the limit is {MAX_SPARSE_CELLS:,} cells.")
         return data.toarray()
+    if isinstance(data, pd.DataFrame | pd.Series | np.ndarray | dict):
+        return data
     foreign = narwhals.from_native(data, eager_only=True, allow_series=True, pass_through=True)
     return foreign.to_pandas() if isinstance(foreign, narwhals.DataFrame | narwhals.Series) else data
 
@@ -36,12 +36,14 @@ def column_names(data: Table) -> list[str] | None:
 
 
 def has_names(X: Table) -> bool:
-    return isinstance(X, dict) or (hasattr(X, "columns") and not isinstance(X.columns, pd.RangeIndex))
+    is_dict = isinstance(X, dict) and not sparse.issparse(X)
+    return is_dict or (hasattr(X, "columns") and not isinstance(X.columns, pd.RangeIndex))
 
 
 def to_frame(X: Table, names: list[str] | None = None, by_name: bool = True) -> pd.DataFrame:
     """`X` with text for column names. A table without names is given `names`, in order."""
-    X = pd.DataFrame(X) if isinstance(X, dict) else as_pandas(X)
+    X = as_pandas(X)
+    X = pd.DataFrame(X) if isinstance(X, dict) else X
     if isinstance(X, pd.DataFrame):
         frame = X.rename(columns=str)
         if frame.empty:

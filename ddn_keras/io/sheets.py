@@ -2,7 +2,7 @@
 
 import csv
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from pyarrow import compute
 from ddn_keras.io import cells, text_files
 
 WORKBOOKS = (".xlsx", ".xls")
-SUMMARIES = {
+SUMMARIES: dict[str, Callable[[np.ndarray], float]] = {
     r"(grand )?(totals?|sum)\b": np.nansum,
     r"(average|avg|mean)\b": np.nanmean,
     r"median\b": np.nanmedian,

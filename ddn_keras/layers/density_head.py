@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import keras
 import numpy as np
@@ -15,13 +15,13 @@ from ddn_keras.distributions import Distribution, recognition
 from ddn_keras.distributions.families.histogram import Histogram, bin_shares
 from ddn_keras.distributions.families.joint import Family
 from ddn_keras.distributions.families.latent import add_variance, latent, loosen
-from ddn_keras.distributions.families.logistic import Tails
+from ddn_keras.distributions.families.logistic import Tails, TruncatedLogistic
 from ddn_keras.distributions.families.mixture import mix
 from ddn_keras.distributions.families.observed import Interval, Latents, Observed
 from ddn_keras.distributions.observations import Labels, Targets
 from ddn_keras.distributions.runner import Runner, snapshot
 from ddn_keras.distributions.support import Support
-from ddn_keras.distributions.tensors import Tensor, constant
+from ddn_keras.distributions.tensors import Tensor, constant, weighted_sum
 from ddn_keras.layers.arguments import Shape, positive_int
 from ddn_keras.layers.bin_decoder import BinDecoder
 from ddn_keras.layers.member_dense import MemberDense
@@ -31,7 +31,8 @@ from ddn_keras.layers.target_links import TargetLinks
 from ddn_keras.layers.variational_bottleneck import VariationalBottleneck
 
 MAX_BINS = 4096
-GRID_REACH = 5.0  # minus the log of the base's tail, about where the outermost bin starts
+LEAST_MASS = 1e-18
+GRID_REACH = 6.0  # in the logistic's scales: a little past where the outermost bin starts
 OVERSHOOT_COST = 4.0
 
 
@@ -243,7 +244,7 @@ class DensityHead(keras.Layer):
         # `Histogram.log_mass` at every scale. The base alone learns where the grid goes; the bins learn the rest.
         smooth = ops.mean(members.base.log_mass(seen.low, seen.high, seen.width) + seen.log_factor, axis=-1)
         heights = self._log_heights(members, seen)
-        placing = latents.grid_weights * (smooth - _overshoot(members, seen))
+        placing = latents.grid_weights * (smooth - _overshoot(cast(TruncatedLogistic, members.base), seen))
         loss = -ops.sum(placing + sum(heights) / len(heights), axis=-1)
         units = ops.cast(seen.is_density[..., 0], "float32") * ops.log(self.target_links.scaler.terms[0, 1])
         log_likelihood = ops.sum(smooth + heights[0] - units, axis=-1)
@@ -291,11 +292,18 @@ class DensityHead(keras.Layer):
 
     def _log_heights(self, members: Histogram, seen: Interval) -> list[Tensor]:
         """At each scale, finest first: the log of how much the bins raise the base's likelihood."""
-        partition = self.parts["partition"]
         shares = ops.mean(bin_shares(members.base, seen.low, seen.high, self.num_bins), axis=-2)
-        score = partition.log_likelihoods if seen.low.shape[-1] == 1 else partition.mean_log_masses
-        scales = score(ops.swapaxes(members.log_masses, 1, 2), ops.swapaxes(shares, 1, 2))
-        return [ops.swapaxes(scale, 1, 2) + float(np.log(self.num_bins >> i)) for i, scale in enumerate(scales)]
+        scales = self.parts["partition"].summed_scales(
+            ops.swapaxes(members.log_masses, 1, 2), ops.swapaxes(shares, 1, 2)
+        )
+        heights = []
+        for masses, share in scales:
+            if seen.low.shape[-1] == 1:  # an interval, which may span bins
+                log_mass = ops.log(weighted_sum(share, masses, axis=-2) + LEAST_MASS)
+            else:  # a teacher's points
+                log_mass = weighted_sum(share, ops.log(masses + LEAST_MASS), axis=-2)
+            heights.append(ops.swapaxes(log_mass, 1, 2) + float(np.log(masses.shape[-2])))
+        return heights
 
     def _tails(self, target: int) -> Tails:
         return Tails(*(self.target_links.tails[target, i] for i in range(len(Tails._fields))))
@@ -341,13 +349,17 @@ def _head_runner(config: str, supports: str) -> Runner:
     return Runner(head.family, variables, True, row_cost, head.members, (_head_runner, (config, supports)))
 
 
-def _overshoot(members: Histogram, seen: Interval) -> Tensor:
+def _overshoot(base: TruncatedLogistic, seen: Interval) -> Tensor:
     """A cost for targets past the outermost bin's start, where the bins cannot give them their mass.
 
     Without it, the likeliest logistic leaves a rare, distant cluster out there, and the mean misses that cluster.
     """
-    tail = ops.minimum(members.base.tails(seen.high)[0], members.base.tails(seen.low)[1])
-    return OVERSHOOT_COST * ops.mean(ops.relu(-ops.log(ops.maximum(tail, 1e-18)) - GRID_REACH), axis=-1)
+    low = base.whole.standardize(seen.low)
+    high = base.whole.standardize(seen.high)
+    # Where the logistic's centre is cut off, the grid starts at the cut.
+    above = low - ops.relu(base.start)
+    below = -high - ops.relu(-base.end)
+    return OVERSHOOT_COST * ops.mean(ops.relu(ops.maximum(above, below) - GRID_REACH), axis=-1)
 
 
 def _as_supports(supports: Sequence[Support | dict]) -> tuple[Support, ...]:

@@ -1,7 +1,6 @@
 """The head for a target that accumulates over an exposure, such as claims over years insured."""
 
 from collections.abc import Callable
-
 from functools import partial
 
 import keras

@@ -50,10 +50,12 @@ class MultiscaleSoftmaxHead(keras.Layer):
             results.append(safe_log(weighted_sum(share, odds, self.axes)) - ops.log(ops.sum(odds, axis=self.axes)))
         return results
 
-    def mean_log_masses(self, logits: Tensor, shares: Tensor) -> list[Tensor]:
-        """At every scale, the bins' log-probabilities averaged with `shares`: those of several exact values."""
-        scales = zip(self._pyramid(logits, 0.5**self.rank), self._pyramid(shares, 1.0), strict=True)
-        return [weighted_sum(share, self._normalize(pooled), self.axes) for pooled, share in scales]
+    def summed_scales(self, log_masses: Tensor, shares: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """The masses and the `shares` at every scale, with the rows last. Here a coarse bin's mass is its parts' sum.
+
+        Averaging logits rewards too sharp a peak, at the cost of the tails. Sums keep every scale's score proper.
+        """
+        return zip(self._pyramid(ops.exp(log_masses), 1.0), self._pyramid(shares, 1.0), strict=True)
 
     def loss(self) -> keras.Loss:
         """`cross_entropy` as a Keras loss, which is saved with a model."""

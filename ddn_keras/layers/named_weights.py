@@ -17,7 +17,7 @@ class Store(Protocol):
 
 def name_weights(parts: Mapping[str, keras.Layer]) -> dict[str, keras.Variable]:
     """Each weight of `parts`, as `part.sublayer.weight`."""
-    named = {}
+    named: dict[str, keras.Variable] = {}
     for part, whole in parts.items():
         for layer in _with_sublayers(whole):
             prefix = part if layer is whole else f"{part}.{layer.name}"

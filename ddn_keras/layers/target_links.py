@@ -21,6 +21,7 @@ from ddn_keras.layers.standardize import Standardize
 # warp would stretch that wide tail until the mean was far too high. So a pile counts for at most this
 # share of the rows in placing the grid, and a larger one rules out the strongest warp.
 PILE_SHARE = 0.3
+FAR_MASS = 5.0  # standard deviations of the other targets
 MIN_TAIL_SCALE = 0.1  # in standard deviations of the warped target: a sharp end must not rule out a stray past it
 
 
@@ -182,11 +183,13 @@ def _upper_tail(largest: np.ndarray, is_hidden: bool) -> tuple[float, float]:
 
 
 def _fit_warp(y: np.ndarray, weights: np.ndarray, support: Support) -> Warp:
-    """The warp shapes the continuous part, so the point masses have no say in it."""
+    """The warp shapes the continuous part, so a point mass has no say in it, unless it must be drawn in from afar."""
     free = ~np.isin(y, support.point_masses)
     is_crowded = np.average(~free, weights=weights) > PILE_SHARE
     if not free.any() or np.ptp(y[free]) == 0:
         free = np.ones_like(free)
+    elif not is_crowded:
+        free |= np.abs(y - np.median(y[free])) > FAR_MASS * y[free].std()
     return fit_warp(typical_values(y[free], weights[free]), POWERS[:-1] if is_crowded else POWERS)
 
 

@@ -1,6 +1,7 @@
 """The default model: an encoder, then a `DensityHead`, for each member of a small ensemble."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Self
@@ -220,9 +221,8 @@ class AdaptiveDDN(DensityModel):
             return super().row_cost()
         embedding = self.get_layer("embedding")
         curves = MAX_PIECES * self.input.shape[1] * self.arguments()["feature_curves"]
-        return max(
-            super().row_cost(), curves, *(3 * int(np.prod(w.shape)) for w in (embedding.phases, embedding.visible))
-        )
+        waves = 3 * max(math.prod(weight.shape) for weight in (embedding.phases, embedding.visible))
+        return max(super().row_cost(), curves, waves)
 
     def blank_copy(self) -> Self:
         copy = super().blank_copy()
@@ -237,7 +237,7 @@ class AdaptiveDDN(DensityModel):
 
     def select(self, members: Sequence[int]) -> Self:
         """A new model of these members alone."""
-        config = self.get_config() | {"members": len(members), "seed": 0}
+        config: Options = self.get_config() | {"members": len(members), "seed": 0}
         model = self.from_config(config | {name: [config[name][i] for i in members] for name in MEMBER_OPTIONS})
         own = {id(weight) for weight in self.member_weights()}
         model.set_weights([np.array(w)[list(members)] if id(w) in own else np.array(w) for w in self.weights])

@@ -21,7 +21,7 @@ from ddn_keras.models.held_out import Questions
 
 MAX_ROWS = 6_000
 MAX_CELLS = 2**23
-MAX_DIVERGENCE = 0.02  # nats a row: one mistyped target must not drag every answer after it
+MAX_DIVERGENCE = 0.04  # nats a row: one mistyped target must not drag every answer after it
 MAX_STRENGTH = 8.0  # the log of the most by which one bin may gain on another
 
 

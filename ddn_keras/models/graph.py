@@ -15,7 +15,7 @@ from ddn_keras.distributions.families.observed import Latents
 from ddn_keras.distributions.observations import Targets
 from ddn_keras.distributions.runtime import check_runtime
 from ddn_keras.distributions.support import Scaling, Support
-from ddn_keras.distributions.tensors import Tensor
+from ddn_keras.distributions.tensors import Tensor, Tensors
 from ddn_keras.layers import Standardize
 from ddn_keras.layers.arguments import positive_int
 from ddn_keras.layers.density_head import RowLosses
@@ -80,7 +80,8 @@ class DensityGraph(keras.Model):
         """The distributions of the scaled targets. See `DensityHead.family` for `variance`."""
         raise NotImplementedError
 
-    def row_losses(self, outputs: Tensor, targets: Targets, training: bool) -> RowLosses:
+    def row_losses(self, outputs: Tensor, targets: Tensors, training: bool) -> RowLosses:
+        """`targets` are `Targets`, or for the default model also `Latents`."""
         raise NotImplementedError
 
     def adapt_to(self, summary: Summary) -> None:

@@ -90,7 +90,8 @@ class SelfCheck(keras.callbacks.Callback):
         model = self.model
         key = f"examiner, {model.jit_compile}"
         self.examiner = runners.shared(model, key, lambda own: Examiner(own, own.members, model.jit_compile))
-        self.first_step = self.last_step = self.next_check = self._steps()
+        self.first_step = self.last_step = self._steps()
+        self.next_check = float(self.first_step)
         self.average = [np.array(variable) for variable in model.weights]
         self.best_score = -np.inf
 

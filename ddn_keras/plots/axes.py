@@ -24,8 +24,8 @@ def label(ax: Axes, x: object = None, y: object = None) -> Axes:
 
 def legend(ax: Axes, title: str | None = None, columns: int = 4) -> None:
     """Under the axes, where it covers nothing."""
-    place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.2, "ncols": columns}
-    style = {"frameon": False, "fontsize": "small", "title_fontsize": "small", "columnspacing": 1.0}
+    place: dict = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.2, "ncols": columns}
+    style: dict = {"frameon": False, "fontsize": "small", "title_fontsize": "small", "columnspacing": 1.0}
     for text in ax.legend(title=title, **place, **style).get_texts():
         text.set_parse_math(False)
 
@@ -38,7 +38,7 @@ def value_grid(dist: Distribution, size: int, y: ArrayLike | None = None) -> np.
     """It spans `y`, and each row's distribution short of a long tail."""
     lowest, low, high, highest = dist.quantile([0.002, 0.05, 0.95, 0.998]).T
     reach = (high - low) / 2 + (high == low) * (highest - lowest)
-    ends = [np.maximum(lowest, low - reach), np.minimum(highest, high + reach), [] if y is None else np.ravel(y)]
+    ends: list = [np.maximum(lowest, low - reach), np.minimum(highest, high + reach), [] if y is None else np.ravel(y)]
     shown = np.concatenate(ends)
     margin = 0.05 * np.ptp(shown) or 1.0
     return np.linspace(shown.min() - margin, shown.max() + margin, size)

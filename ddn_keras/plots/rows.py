@@ -38,7 +38,7 @@ def densities(
     curves = dist.pdf_grid(grid)
     masses = np.transpose([dist.pmf(atom) for atom in atoms])
     for row, intervals in enumerate(region.intervals):
-        style = {"color": f"C{row}", "label": labels[row] if labels else f"row {row}"}
+        style: dict = {"color": f"C{row}", "label": labels[row] if labels else f"row {row}"}
         if has_density:
             inside = ((intervals[:, :1] <= grid) & (grid <= intervals[:, 1:])).any(axis=0)
             ax.plot(grid, curves[row], lw=1.3, **style)
@@ -104,7 +104,7 @@ def explanation(shares: pd.Series, cells: pd.Series | None = None, top: int = 10
 
 def _short(cell: object) -> str:
     if isinstance(cell, float | np.floating):
-        return f"{cell:,.0f}" if abs(cell) >= 100 else f"{cell:.3g}"
+        return f"{cell:,.0f}" if abs(float(cell)) >= 100 else f"{cell:.3g}"
     return str(cell).removesuffix(" 00:00:00")[:24]
 
 

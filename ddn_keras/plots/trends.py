@@ -177,7 +177,9 @@ def _cell_edges(dist: Distribution) -> np.ndarray:
 
 def _as_series(feature: ArrayLike) -> pd.Series:
     cells = as_pandas(feature)
-    return pd.Series(cells if isinstance(cells, pd.Series | pd.Index) else np.ravel(cells)).reset_index(drop=True)
+    return pd.Series(cells if isinstance(cells, pd.Series | pd.Index) else np.ravel(np.asarray(cells))).reset_index(
+        drop=True
+    )
 
 
 def _is_ordered(cells: pd.Series) -> bool:

@@ -88,7 +88,7 @@ def show(cell: object) -> str:
     if isinstance(cell, pd.Timestamp):
         return f"{cell:%Y-%m-%d %H:%M}".removesuffix(" 00:00")
     if isinstance(cell, float | np.floating):
-        return f"{cell:,.0f}" if abs(cell) >= 10_000 else f"{cell:.4g}"
+        return f"{cell:,.0f}" if abs(float(cell)) >= 10_000 else f"{cell:.4g}"
     return str(cell)
 
 

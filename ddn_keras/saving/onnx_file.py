@@ -156,7 +156,11 @@ def _ask_all(server: Server, chunk: Chunk, levels: Tensor, y: Tensor, coverage: 
 def _take_labels(graph: onnx.GraphProto, key: str, column: Category) -> None:
     """Turns an input of codes into one of text."""
     codes = column.spellings or {"": 0}
-    table = {"keys_strings": list(codes), "values_int64s": list(codes.values()), "default_int64": len(column.levels)}
+    table: dict = {
+        "keys_strings": list(codes),
+        "values_int64s": list(codes.values()),
+        "default_int64": len(column.levels),
+    }
     _put_before(graph, key, [helper.make_node("LabelEncoder", [key], [f"{key}/read"], domain="ai.onnx.ml", **table)])
     next(each for each in graph.input if each.name == key).type.tensor_type.elem_type = onnx.TensorProto.STRING
 

@@ -1,7 +1,7 @@
 """A model's queries as TensorFlow operations, from raw inputs to answers in float64. Both exports are made of them."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +15,7 @@ from ddn_keras.data.reader import Scaled, standardize
 from ddn_keras.distributions.families.joint import Family, marginals
 from ddn_keras.distributions.families.univariate import Univariate
 from ddn_keras.distributions.support import Scaling
-from ddn_keras.distributions.tensors import Tensor, Tensors
+from ddn_keras.distributions.tensors import Tensor
 from ddn_keras.saving.export import Exportable
 
 xp = tf.experimental.numpy

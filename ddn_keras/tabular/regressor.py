@@ -94,7 +94,7 @@ class DDNRegressor(Calibrating, RegressorMixin, BaseEstimator):
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
         y_upper: ArrayLike | None = None,
-        validation_data: tuple[Table, ...] | None = None,
+        validation_data: tuple | None = None,
         more_rows: Iterable[Mapping[str, Table]] = (),
         backup_dir: str | Path | None = None,
         time: str | int | bool | None = None,
@@ -229,7 +229,7 @@ class DDNRegressor(Calibrating, RegressorMixin, BaseEstimator):
         model.attachment = model.encoding = None
         history = pd.DataFrame(**attachment.history).rename_axis(index="step", columns="kind")
         monotone = attachment.parameters.get("monotone")
-        estimator = cls(**attachment.parameters | {"monotone": monotone and dict(monotone)})
+        estimator = cls(**attachment.parameters).set_params(monotone=monotone and dict(monotone))
         estimator._adopt(model, Encoding.from_json(attachment.encoding), history, attachment.censored)
         return estimator
 
