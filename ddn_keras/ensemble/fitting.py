@@ -118,9 +118,12 @@ def _stack(candidates: list[Teachers], model: AdaptiveDDN, checked: Questions, d
     observe = _observer(model, data)
     stacks = [stacking.stack(each.ask(checked), checked, each.movable, observe) for each in candidates]
     best = int(np.argmax([stack.score for stack in stacks]))
-    folds = candidates[best].examiner.folds
-    model.head.log_widening.assign_add(np.repeat(stacks[best].log_widenings, folds, axis=0))
-    return replace(candidates[best], state=snapshot(model.weights), shares=stacks[best].shares)
+    teachers = candidates[best]
+    log_widenings = np.repeat(stacks[best].log_widenings, teachers.examiner.folds, axis=0)
+    if data.is_validated:  # the widenings are the probe's, and the other folds have learned from those rows already
+        log_widenings -= np.maximum(teachers.log_widths_over_probe(checked), 0)
+    model.head.log_widening.assign_add(log_widenings)
+    return replace(teachers, state=snapshot(model.weights), shares=stacks[best].shares)
 
 
 def _measure_drift(

@@ -73,6 +73,13 @@ class Teachers:
         variance = np.einsum("k,rkt->rt", self.shares, np.square(quantiles - mean[:, None, :, None]).mean(axis=-1))
         return mean, variance
 
+    def log_widths_over_probe(self, rows: Questions) -> np.ndarray:
+        """`(members, targets)`: how much wider each member's answers are than those of its kind's last fold."""
+        levels = np.tile(LEVELS, (len(rows.folds), 1))
+        quantiles = self.examiner.quantiles(self.state, rows.x, rows.latents, levels)
+        log_widths = np.log(quantiles.std(axis=-1) + 1e-9).mean(axis=0)
+        return np.concatenate(log_widths - log_widths[:, -1:])
+
     def log_likelihoods(self, rows: Questions) -> np.ndarray:
         as_they_are = self.ask(rows).log_likelihoods[:, np.abs(LOG_WIDENINGS).argmin()].sum(axis=-1)
         return np.log(np.exp(as_they_are, dtype=float) @ self.shares + 1e-300)

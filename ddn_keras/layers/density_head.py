@@ -21,7 +21,7 @@ from ddn_keras.distributions.families.observed import Interval, Latents, Observe
 from ddn_keras.distributions.observations import Labels, Targets
 from ddn_keras.distributions.runner import Runner, snapshot
 from ddn_keras.distributions.support import Support
-from ddn_keras.distributions.tensors import Tensor, constant, weighted_sum
+from ddn_keras.distributions.tensors import FAR, Tensor, constant, weighted_sum
 from ddn_keras.layers.arguments import Shape, positive_int
 from ddn_keras.layers.bin_decoder import BinDecoder
 from ddn_keras.layers.member_dense import MemberDense
@@ -32,7 +32,8 @@ from ddn_keras.layers.variational_bottleneck import VariationalBottleneck
 
 MAX_BINS = 4096
 LEAST_MASS = 1e-18
-GRID_REACH = 6.0  # in the logistic's scales: a little past where the outermost bin starts
+STRAY_ROOM = 1.1  # in the logistic's scales: how far into the outermost bin an exact target may lie
+PILE_ROOM = -2.0  # a pile on a bound needs several bins, as the decoder's heights are smooth
 OVERSHOOT_COST = 4.0
 
 
@@ -244,7 +245,8 @@ class DensityHead(keras.Layer):
         # `Histogram.log_mass` at every scale. The base alone learns where the grid goes; the bins learn the rest.
         smooth = ops.mean(members.base.log_mass(seen.low, seen.high, seen.width) + seen.log_factor, axis=-1)
         heights = self._log_heights(members, seen)
-        placing = latents.grid_weights * (smooth - _overshoot(cast(TruncatedLogistic, members.base), seen))
+        overshoot = _overshoot(cast(TruncatedLogistic, members.base), seen, self.num_bins)
+        placing = latents.grid_weights * (smooth - overshoot)
         loss = -ops.sum(placing + sum(heights) / len(heights), axis=-1)
         units = ops.cast(seen.is_density[..., 0], "float32") * ops.log(self.target_links.scaler.terms[0, 1])
         log_likelihood = ops.sum(smooth + heights[0] - units, axis=-1)
@@ -349,7 +351,7 @@ def _head_runner(config: str, supports: str) -> Runner:
     return Runner(head.family, variables, True, row_cost, head.members, (_head_runner, (config, supports)))
 
 
-def _overshoot(base: TruncatedLogistic, seen: Interval) -> Tensor:
+def _overshoot(base: TruncatedLogistic, seen: Interval, num_bins: int) -> Tensor:
     """A cost for targets past the outermost bin's start, where the bins cannot give them their mass.
 
     Without it, the likeliest logistic leaves a rare, distant cluster out there, and the mean misses that cluster.
@@ -359,7 +361,8 @@ def _overshoot(base: TruncatedLogistic, seen: Interval) -> Tensor:
     # Where the logistic's centre is cut off, the grid starts at the cut.
     above = low - ops.relu(base.start)
     below = -high - ops.relu(-base.end)
-    return OVERSHOOT_COST * ops.mean(ops.relu(ops.maximum(above, below) - GRID_REACH), axis=-1)
+    reach = float(np.log(num_bins)) + ops.where(seen.width < FAR / 2, STRAY_ROOM, PILE_ROOM)
+    return OVERSHOOT_COST * ops.mean(ops.relu(ops.maximum(above, below) - reach), axis=-1)
 
 
 def _as_supports(supports: Sequence[Support | dict]) -> tuple[Support, ...]:
