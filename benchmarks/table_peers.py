@@ -1,6 +1,5 @@
 """Scores two further peers on the real tables: NGBoost, and RealMLP with a quantile loss (`pip install pytabkit`)."""
 
-import time
 from functools import partial
 from pathlib import Path
 
@@ -64,10 +63,9 @@ def measure(folder: Path, model: str, table: str) -> trials.Row:
     train, test = suite.split_table(folder, table, suite.OFFICIAL)
     x, x_test = encode(train.drop(columns=target), test.drop(columns=target))
     held = np.arange(len(x)) >= len(x) * 7 // 8
-    start = time.perf_counter()
     quantiles = PEERS[model](x, train[target].to_numpy(float), held, x_test)
     quantiles = np.clip(quantiles, *suite.widened_range(train[target].to_numpy(float)))  # spares them a wild row
-    return {"crps": suite.crps(quantiles, test[target].to_numpy(float)), "seconds": time.perf_counter() - start}
+    return {"crps": suite.crps(quantiles, test[target].to_numpy(float))}
 
 
 def main() -> None:

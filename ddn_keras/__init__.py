@@ -7,7 +7,7 @@ from ddn_keras.loading import load
 from ddn_keras.models import DensityModel, build_ddn
 from ddn_keras.tabular import DDNRegressor
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 __all__ = [
     "DDNRegressor",

@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -12,9 +13,17 @@ from typer.testing import CliRunner
 
 from ddn_keras import DDNRegressor
 from ddn_keras.cli import app
-from ddn_keras.distributions import runner
+from ddn_keras.distributions import runner, runtime
 from ddn_keras.distributions.runner import compile_function
 from ddn_keras.ensemble import recipes
+
+# Compiling and tracing take most of the time here, so both are made as cheap as can be.
+os.environ["XLA_FLAGS"] = (
+    f"--xla_backend_extra_options={runtime.QUICK_COMPILING} --xla_backend_optimization_level=1 "
+    "--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1"
+)
+gc.freeze()
+gc.set_threshold(100_000)
 
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 needs_tensorflow = pytest.mark.skipif(not ON_TENSORFLOW, reason="needs the TensorFlow backend")

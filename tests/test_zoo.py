@@ -9,11 +9,12 @@ import pytest
 from ddn_keras import load, metrics, zoo
 from ddn_keras.datasets import UCI_TABLES, load_uci
 from ddn_keras.saving.schema import FORMAT_VERSION
-from tests.conftest import needs_data, needs_tensorflow, run_python
+from tests.conftest import needs_data, needs_tensorflow
 from zoo.train import held_out
 
 FIXTURES = Path(__file__).parent / "fixtures"
 MODELS = [(name, preset) for name in zoo.names() for preset in zoo.info(name)["presets"]]
+SAMPLED = [pytest.param(*model, marks=() if model[0] == "yacht" else pytest.mark.release) for model in MODELS]
 PINNED = json.loads((FIXTURES / "zoo_predictions.json").read_text())
 pytestmark = pytest.mark.xdist_group("zoo")
 
@@ -24,6 +25,7 @@ def middle_row(name):
 
 def test_every_table_has_a_model():
     assert zoo.names() == sorted(UCI_TABLES) and len(MODELS) == 16
+    assert sum(file.stat().st_size for file in zoo.ROOT.rglob("*")) < 20e6
 
 
 @pytest.mark.parametrize(("name", "preset"), MODELS)
@@ -34,36 +36,28 @@ def test_a_prediction_is_pinned(name, preset):
 
 
 @needs_data
-@pytest.mark.parametrize(("name", "preset"), MODELS)
+@pytest.mark.parametrize(("name", "preset"), SAMPLED)
 def test_the_card_gives_the_scores_of_the_shipped_weights(name, preset):
     table, model, card = load_uci(name), zoo.load(name, preset), zoo.info(name)["presets"][preset]["scores"]
     getattr(model, "model_", model).compile(jit_compile=False)  # quicker for one use, and a second way to get them
     test = held_out(name, table)
     dist, y = model.predict_distribution(table.x[test]), pd.DataFrame(table.y[test])
     assert -metrics.log_likelihood(dist, y) == pytest.approx(card["nll"], abs=2e-3)
-    for target in y.columns[: 2 if name == "energy" else 1]:  # later marginals are slow
+    for target in y:
         own = metrics.summary(dist.marginal(target), y[target])["targets"][target]
         assert own == pytest.approx(card["targets"][target], rel=0.01)
 
 
 @needs_tensorflow
-def test_each_saved_model_agrees_with_its_twin_on_tensorflow_alone(tmp_path):
-    requests = []
-    for name, preset in MODELS:
-        row, y = middle_row(name), PINNED[f"{name}/{preset}"]["y"]
-        inputs = row.to_dict("list") if preset == "default" else {"x": row.to_numpy().tolist()}
-        expected = zoo.load(name, preset).predict_distribution(row).log_prob(y)[0]
-        requests.append((str(zoo.saved_model_path(name, preset)), inputs | {"y": [y]}, expected))
-    (tmp_path / "requests.json").write_text(json.dumps(requests))
-    code = """
-        import json, tensorflow as tf
-        for path, inputs, expected in json.load(open("requests.json")):
-            served = tf.saved_model.load(path)
-            answer = served.signatures["log_prob"](**{k: tf.constant(v, "float64") for k, v in inputs.items()})
-            print(abs(float(answer["log_prob"][0]) - expected))
-    """
-    errors = [float(line) for line in run_python(code, tmp_path).split()]
-    assert len(errors) == len(MODELS) and max(errors) < 1e-4
+@pytest.mark.parametrize(("name", "preset"), SAMPLED)
+def test_each_saved_model_gives_the_pinned_prediction(name, preset):
+    import tensorflow as tf
+
+    row, pinned = middle_row(name), PINNED[f"{name}/{preset}"]
+    inputs = row.to_dict("list") if preset == "default" else {"x": row.to_numpy()}
+    inputs = {key: tf.constant(values, "float64") for key, values in (inputs | {"y": [pinned["y"]]}).items()}
+    served = tf.saved_model.load(str(zoo.saved_model_path(name, preset)))
+    assert served.signatures["log_prob"](**inputs)["log_prob"][0] == pytest.approx(pinned["log_prob"], abs=1e-3)
 
 
 def test_an_unknown_name_lists_the_known_ones():

@@ -14,7 +14,7 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from ddn_keras import build_ddn, zoo
+from ddn_keras import build_ddn, load, zoo
 from ddn_keras.datasets import load_uci
 
 LEVELS = [0.001, 0.05, 0.5, 0.95, 0.999]
@@ -29,7 +29,7 @@ TOLERANCE = 0.02  # of a row's 90% interval
 def measure(path: Path, rows: int) -> None:
     """In the setting that this process was started with."""
     table = load_uci("concrete")
-    model = zoo.load("concrete")
+    model = load(zoo.ROOT / "concrete" / "default" / "model.keras")  # it may have no checksum yet
     quantiles = model.predict_distribution(table.x).quantile(LEVELS)
     many = np.resize(table.x.to_numpy(), (rows, table.x.shape[1]))
     for _ in range(2):
@@ -68,9 +68,9 @@ def main() -> None:
     if "gpu" not in " ".join(keras.distribution.list_devices()).lower():
         sys.exit("Keras finds no GPU.")
     os.environ |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
-    check(args.rows, SETTINGS)
     stage = ["--stage", "train"] if keras.backend.backend() == "jax" else []
     subprocess.run([sys.executable, "-m", "zoo.train", *stage], check=True)
+    check(args.rows, SETTINGS)
 
 
 if __name__ == "__main__":

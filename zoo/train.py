@@ -16,7 +16,7 @@ from benchmarks import trials
 from benchmarks.networks import fit_network, validation_rows
 from benchmarks.peers import NGBoost
 from benchmarks.uci import test_rows
-from ddn_keras import DDNRegressor, load, metrics, zoo
+from ddn_keras import DDNRegressor, __version__, load, metrics, zoo
 from ddn_keras.datasets import Table, load_uci
 from zoo.cards import write_card
 
@@ -92,8 +92,8 @@ def build(name: str, stages: list[str]) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             train(preset, recipe, x, y, None if table.groups is None else table.groups[~test]).save(path)
             compress(path)
-            packages = ("ddn-keras", "keras", keras.backend.backend())
-            entry |= {"seed": recipe["seed"], "device": device(), "versions": {p: version(p) for p in packages}}
+            versions = {"ddn-keras": __version__} | {name: version(name) for name in ("keras", keras.backend.backend())}
+            entry |= {"seed": recipe["seed"], "device": device(), "versions": versions}
         if "publish" in stages:
             model = load(path)
             model.export(path.with_name("saved_model"))

@@ -1,10 +1,15 @@
-"""Refuses, early and in plain words, the two settings in which nothing here can run."""
+"""Sets up the backend, and refuses in plain words the two settings in which nothing here can run."""
 
 import os
 
 import keras
 
 BACKENDS = ("tensorflow", "jax")
+# They halve XLA's time to compile for a CPU, and training runs as fast. A GPU, or an XLA without them, ignores them.
+QUICK_COMPILING = "xla_cpu_disable_new_fusion_emitters,xla_cpu_disable_loop_unrolling,xla_cpu_disable_slp_vectorizer"
+
+if keras.backend.backend() == "tensorflow":  # it has no such setting for one function alone
+    os.environ.setdefault("XLA_FLAGS", f"--xla_backend_extra_options={QUICK_COMPILING}")
 
 _first_user: dict[str, int] = {}
 
