@@ -17,13 +17,11 @@ from ddn_keras import baselines, datasets, layers, metrics, models, plots, zoo
 
 DOCS = Path(__file__).parent
 NOTEBOOKS = sorted(DOCS.parent.glob("tutorials/*.ipynb"))
-METRICS = (
-    "log_likelihood crps coverage pit summary calibration_error calibration_floor sse feature_importance"
-)
+METRICS = "log_likelihood crps coverage pit summary calibration_error calibration_floor sse feature_importance"
 SECTIONS = {
     ddn_keras: "DDNRegressor Distribution Region build_ddn DensityModel load read_shards",
     models: "AdaptiveDDN PaperDDN",
-    baselines: "build_mdn build_nfn build_jbcenn",
+    baselines: "build_mdn build_nfn build_jbcenn MDN NFN JBCENN",
     layers: "DensityHead VariationalBottleneck UpsampleConvBlock1D UpsampleConvBlock2D MultiscaleSoftmaxHead "
     "PeriodicEmbedding MemberDense MemberDropout Standardize",
     metrics: METRICS,
@@ -37,7 +35,6 @@ METHODS = {
     "export",
     "Distribution": "log_prob pdf cdf sf pmf prob pdf_grid cdf_grid quantile interval mean std mode expect "
     "expected_shortfall entropy crps sample hdr hdr_level marginal",
-    "Region": "contains",
     "DensityModel": f"fit adapt predict_distribution {CALIBRATING} save export",
     "DensityHead": "adapt loss log_prob distribution",
 }
@@ -51,7 +48,7 @@ def as_markdown(docstring: str) -> str:
         if title == "Example":
             paragraph = f"```pycon\n{inspect.cleandoc(chr(10) + body)}\n```"
         elif title in ("Args", "Attributes"):
-            items = re.sub(r"^    ([\w, ]+):", r"- `\1`:", re.sub(r"\n {8}", " ", body), flags=re.MULTILINE)
+            items = re.sub(r"^    ([\w, *]+):", r"- `\1`:", re.sub(r"\n {8}", " ", body), flags=re.MULTILINE)
             paragraph = items if title == "Args" else f"{title}:\n\n{items}"
         parts.append(paragraph)
     return "\n\n".join(parts)
@@ -59,7 +56,7 @@ def as_markdown(docstring: str) -> str:
 
 def entry(level: int, name: str, member: object) -> str:
     parameters = inspect.signature(member).parameters.values()
-    shown = [str(each.replace(annotation=each.empty)) for each in parameters if each.name != "self"]
+    shown = [str(each.replace(annotation=each.empty)) for each in parameters if not re.match("self$|_", each.name)]
     call = f"{name.rpartition('.')[2]}({', '.join(shown)})"
     return f"{'#' * level} {name}\n\n`{call}`\n\n{as_markdown(inspect.getdoc(member) or '')}".rstrip()
 

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,6 +26,7 @@ os.environ["XLA_FLAGS"] = (
 gc.freeze()
 gc.set_threshold(100_000)
 
+EAGER_CALLS = 3
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 needs_tensorflow = pytest.mark.skipif(not ON_TENSORFLOW, reason="needs the TensorFlow backend")
 needs_data = pytest.mark.skipif(
@@ -92,7 +94,17 @@ def quick_first_calls():
     def compile_if_asked(function, jit_compile):
         if jit_compile:
             return compile_function(function, True)
-        return lambda state, *arrays: function(state, *keras.tree.map_structure(tf.constant, arrays))
+        traced = compile_function(function, False)
+        calls = Counter()
+
+        def call(state, *arrays):
+            shapes = tuple(array.shape for array in keras.tree.flatten(arrays))
+            calls[shapes] += 1
+            if calls[shapes] > EAGER_CALLS:
+                return traced(state, *arrays)
+            return function(state, *keras.tree.map_structure(tf.constant, arrays))
+
+        return call
 
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     with pytest.MonkeyPatch.context() as patch:

@@ -46,7 +46,7 @@ CASES = {
     "paper": (continuous, build_ddn, {"preset": "paper", "num_bins": 256, "filters": (8, 4)}),
     "paper-pair": (pair, build_ddn, {"preset": "paper", "filters": (4, 4)}),
     "ensemble": (skewed, build_ddn, {"members": 3, "moving_grid": [True, True, False], "holdout": 0}),
-    "chain": (pair, build_ddn, {"members": 2, "hidden_units": 16, "num_bins": 32, "holdout": 0}),
+    "chain": (pair, build_ddn, {"members": 2, "hidden_units": 16, "num_bins": 32, "filters": (), "holdout": 0}),
     "counts": (counts, build_ddn, {"resolution": 1, "bounds": (0, None), "members": 2, "holdout": 0}),
     "lumpy": (lumpy, build_ddn, {"point_masses": [0, 0.7], "bounds": (0, 2), "members": 1, "holdout": 0}),
     "jbcenn": (continuous, build_jbcenn, {}),
@@ -70,11 +70,12 @@ def case(request):
     if request.param == "chain":  # members that differ in weight and in width
         model.head.member_logits.assign([0.0, 1.0])
         model.head.log_widening.assign([[0.5, 0.5], [0.0, 0.0]])
+    model.jit_compile = not request.param.startswith(("mdn", "nfn"))  # for the large queries
     dist = model.predict_distribution(x[:ROWS])
     one, values = dist.marginal(-1), y.reshape(len(y), -1)[:, -1]
     # A grid fine enough for quadrature, on which counts and point masses fall just left of a node.
     low, high = one.quantile([1e-7, 1 - 1e-7]).T
-    grid = np.linspace(low.min() - 1e-3, high.max() + 1e-3, 30 * 1024)
+    grid = np.linspace(low.min() - 1e-3, high.max() + 1e-3, (3 if request.param == "chain" else 30) * 1024)
     atoms = {"counts": np.arange(high.max() + 1), "lumpy": np.array([0, 0.7])}.get(request.param, np.array([]))
     return SimpleNamespace(
         name=request.param, model=model, history=history, x=x, y=y, dist=dist, one=one, grid=grid, atoms=atoms,

@@ -12,6 +12,7 @@ from tests.conftest import needs_tensorflow, run_python
 
 # Plain gradient descent, under which a wrongly weighted term would show: Adam undoes a common factor.
 TRAIN = """
+import gc; gc.disable()
 import json, keras, numpy as np, tensorflow as tf
 from ddn_keras import build_ddn
 
@@ -19,7 +20,7 @@ def train(rows):
     rng = np.random.default_rng(0)
     x = 100 + 5 * rng.normal(size=(rows, 2))
     y, weights = x[:, 0] + rng.normal(size=rows), rng.exponential(size=rows) ** 2
-    model = build_ddn(2, beta=0.1, depth=1, filters=(), num_bins=16, num_scales=2, seed=0)
+    model = build_ddn(2, beta=0.1, members=2, hidden_units=16, depth=1, filters=(), num_bins=16, num_scales=2, seed=0)
     model.compile(keras.optimizers.SGD(0.05))
     model.head.parts["bottleneck"].initial_sigma = 1e-6  # each device draws noise of its own
     return model, tf.data.Dataset.from_tensor_slices((x, y, weights)).batch(64, rows % 64 == 0), x, y
@@ -42,6 +43,7 @@ def assert_alike(*outputs):
 @needs_tensorflow
 def test_mirrored_strategy(tmp_path):
     code = """
+tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 report(*train(129))  # the last batch leaves one replica without a row

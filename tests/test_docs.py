@@ -42,7 +42,9 @@ def test_tutorial(path):
 
 @needs_tensorflow
 @pytest.mark.release
-@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=lambda page: page.name
+)
 def test_examples(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
     assert run_python("\n".join([*blocks, "print('finished')"]), tmp_path, MPLBACKEND="agg").endswith("finished\n")

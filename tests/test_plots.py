@@ -43,7 +43,7 @@ def test_dependence_follows_the_truth(plain, others):
 def test_an_explanation_steps_from_the_base_to_the_answer():
     ax = draw(plots.explanation, pd.Series({"base": 10.0, "a": 1.0, "b": -4.0, "c": 0.5}), top=2)
     assert [(bar.get_x(), bar.get_width()) for bar in ax.patches] == [(10, -4), (6, 1), (7, 0.5)]
-    assert [text.get_text() for text in ax.get_yticklabels()] == ["b", "a", "1 other columns"]
+    assert [text.get_text() for text in ax.get_yticklabels()] == ["b", "a", "1 more"]
 
 
 def test_training_curves_have_plain_names(plain):

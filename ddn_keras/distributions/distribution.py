@@ -80,6 +80,7 @@ class Distribution:
         return self._log_prob(self._each_row(y))[:, 0]
 
     def pdf(self, y: ArrayLike) -> np.ndarray:
+        """`exp(log_prob(y))`."""
         return np.exp(self.log_prob(y))
 
     def pdf_grid(self, grid: ArrayLike) -> np.ndarray:

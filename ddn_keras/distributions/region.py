@@ -16,6 +16,7 @@ class Region:
     Attributes:
         threshold: `(n,)`, the density at the region's edge.
         contains: given `y` as for `log_prob`, says for each row whether it is inside.
+        intervals, length: with one target only: each row's disjoint intervals, and their total length.
     """
 
     threshold: np.ndarray

@@ -59,7 +59,7 @@ class Plan(NamedTuple):
         """The less `noise` is left, as a share of the target's spread, the finer the function there is to learn."""
         effort = float(np.clip(USUAL_NOISE / (noise + 1e-9), *EFFORT_RANGE))
         effort = max(effort / self.growth, min(effort, 1))
-        teachers = self.teachers.lengthened(effort**0.5).with_less_decay(min(noise / (0.7 * USUAL_NOISE), 1) ** 2)
+        teachers = self.teachers.lengthened(effort**0.5).with_less_decay(min(noise / (0.7 * USUAL_NOISE), 1) ** 6)
         return self._replace(teachers=teachers, student=self.student.lengthened(effort))
 
 
@@ -128,7 +128,7 @@ def choose_plan(quality: str, num_rows: int, num_targets: int) -> Plan:
     growth = np.sqrt(max(num_rows / made_for, 1))
     teachers = teachers.with_less_decay(1 / growth**2)
     if num_targets > 1:
-        learners = ()
+        learners = learners[-1:]  # which has no vote, but measures the first target's noise
         student = replace(student, network={"hidden_units": JOINT_WIDTH, "depth": 2})
         growth *= min(np.sqrt(4 / num_targets), 1)  # the targets share a head, so each step teaches it more
     return Plan(teachers.lengthened(growth), learners, student.lengthened(growth), np.sqrt(max(num_rows / 1_000, 1)))

@@ -14,6 +14,7 @@ from ddn_keras.models.held_out import LEVELS, LOG_WIDENINGS, Answers, Examiner, 
 
 PRIOR_ROWS = 0.5
 OPEN_END = 100.0  # in standard deviations of the warped target: an end further out stands for none
+DISAGREEMENT = 2.0  # a member's error adds to its own variance once, and to the mixture's once more
 MIN_VOTE = 0.04  # a learner with less is not worth asking
 
 
@@ -50,21 +51,32 @@ class Teachers:
         if self.votes is None:
             return answers
         others = [_own_fold(learner, rows) for learner in self.learners]
-        return self.examiner.ask(self.state, rows, self._shifts(answers.latent_quantiles.mean(axis=-1), others))
+        centres = answers.latent_quantiles.mean(axis=-1)
+        return self.examiner.ask(self.state, rows, (self._agreed(centres, others) - centres) * self.movable[:, None])
 
     def draw(self, x: np.ndarray, latents: Latents, folds: int, rng: np.random.Generator) -> np.ndarray:
         """Latent draws, `(rows, targets, len(LEVELS))`, one from each equal slice of probability.
 
-        The first `folds` folds of a kind are averaged quantile by quantile, which keeps their sharpness.
+        They come from a mixture of each kind's first `folds` folds, which is wider in the rows where they disagree.
         """
         levels = LEVELS + rng.uniform(-0.49999, 0.49999, (len(x), len(LEVELS))) / len(LEVELS)
-        quantiles = self.examiner.quantiles(self.state, Scaled(x), latents, levels)[:, :, :folds].mean(axis=2)
+        quantiles = self.examiner.quantiles(self.state, Scaled(x), latents, levels)[:, :, :folds]
+        centres = quantiles.mean(axis=-1, keepdims=True)
+        own_centre = np.tensordot(centres.mean(axis=2), self.shares, (1, 0))
+        narrowing = self._narrowing(centres - own_centre[:, None, None], quantiles)
+
+        size = (len(x), 1, len(LEVELS))
+        kinds = rng.choice(len(self.shares), size, p=self.shares)
+        rows, targets, slices = np.indices(quantiles.shape[:1] + quantiles.shape[-2:], sparse=True)
+        chosen = (rows, kinds, rng.integers(folds, size=size), targets)
+        centre = centres[(*chosen, 0)]
+        is_movable = self.movable[kinds]
+        draws = centre + np.where(is_movable, narrowing, 1) * (quantiles[(*chosen, slices)] - centre)
         if self.votes is not None:
-            centres = quantiles.mean(axis=-1)
-            shifts = self._shifts(centres, [learner(x)[:, :folds].mean(axis=1) for learner in self.learners])
-            quantiles = self._moved(quantiles, centres[..., None], shifts[..., None])
-        kinds = rng.choice(len(self.shares), (len(x), 1, 1, len(LEVELS)), p=self.shares)
-        return np.take_along_axis(quantiles, kinds, axis=1)[:, 0].astype("float32")
+            others = [learner(x)[:, :folds].mean(axis=1) for learner in self.learners]
+            agreed = self._agreed(centres[..., 0].mean(axis=2), others)
+            draws = self._moved(draws, centre, (agreed - own_centre) * is_movable)
+        return draws.astype("float32")
 
     def moments(self, answers: Answers) -> tuple[np.ndarray, np.ndarray]:
         """The latent variables' means and variances, `(rows, targets)`."""
@@ -84,10 +96,15 @@ class Teachers:
         as_they_are = self.ask(rows).log_likelihoods[:, np.abs(LOG_WIDENINGS).argmin()].sum(axis=-1)
         return np.log(np.exp(as_they_are, dtype=float) @ self.shares + 1e-300)
 
-    def _shifts(self, centres: np.ndarray, others: list[np.ndarray]) -> np.ndarray:
-        """From the kinds' `centres`, `(rows, kinds, 1)`, to the agreed one."""
-        agreed = np.column_stack([centres[..., 0], *others]) @ self.votes
-        return (agreed[:, None, None] - centres) * self.movable[:, None]
+    def _agreed(self, centres: np.ndarray, others: list[np.ndarray]) -> np.ndarray:
+        """`(rows, 1, 1)`, from the kinds' `centres`, `(rows, kinds, 1)`, and the learners'."""
+        return (np.column_stack([centres[..., 0], *others]) @ self.votes)[:, None, None]
+
+    def _narrowing(self, deviations: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+        """`(targets, 1)`. Each member was widened to cover its own errors, which a mixture would count again."""
+        between = np.tensordot(np.square(deviations[..., 0]).mean(axis=2), self.shares, (1, 0))
+        within = np.tensordot(quantiles.var(axis=-1).mean(axis=2), self.shares, (1, 0))
+        return (1 + DISAGREEMENT * np.median(between / (within + 1e-12), axis=0))[:, None] ** -0.5
 
     def _moved(self, quantiles: np.ndarray, centres: np.ndarray, shifts: np.ndarray) -> np.ndarray:
         """A quantile moves less the nearer it is to an end, so that none passes it."""

@@ -24,7 +24,9 @@ def label(ax: Axes, x: object = None, y: object = None) -> Axes:
 
 def legend(ax: Axes, title: str | None = None, columns: int = 4) -> None:
     """Under the axes, where it covers nothing."""
-    place: dict = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.2, "ncols": columns}
+    slanted = max((len(text.get_text()) for text in ax.get_xticklabels() if text.get_rotation()), default=0)
+    gap = 4.2 + 0.45 * slanted  # in the size of its letters
+    place: dict = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": gap, "ncols": columns}
     style: dict = {"frameon": False, "fontsize": "small", "title_fontsize": "small", "columnspacing": 1.0}
     for text in ax.legend(title=title, **place, **style).get_texts():
         text.set_parse_math(False)

@@ -86,7 +86,7 @@ def explanation(shares: pd.Series, cells: pd.Series | None = None, top: int = 10
     names = [name if cells is None else f"{name} = {_short(cells[name])}" for name in steps.index[:top]]
     changes = steps.to_numpy(float)[:top]
     if len(steps) > top:
-        names.append(f"{len(steps) - top} other columns")
+        names.append(f"{len(steps) - top} more")
         changes = np.append(changes, steps.iloc[top:].sum())
     starts = base + np.cumsum(changes) - changes
     bars = ax.barh(range(len(names)), changes, left=starts, color=np.where(changes > 0, "C1", "C0"))

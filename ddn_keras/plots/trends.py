@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ddn_keras import metrics
 from ddn_keras.distributions import Distribution
 from ddn_keras.io.frames import Table, as_pandas
-from ddn_keras.plots.axes import get_axes, label, legend, target_name, value_grid
+from ddn_keras.plots.axes import get_axes, label, legend, target_name
 
 COVERAGES = (0.5, 0.8, 0.95)
 POOLED_LEVELS = (np.arange(200) + 0.5) / 200
@@ -58,7 +58,7 @@ def dependence(
 
     ax = get_axes(ax)
     _draw_fan(ax, points, dist, groups, coverages)
-    legend(ax, f"other columns {others}")
+    legend(ax, f"other columns {others}", 5)
     return label(ax, name, target_name(dist))
 
 
@@ -70,7 +70,7 @@ def fan(dist: Distribution, feature: ArrayLike, coverages: Sequence[float] = COV
     ax = get_axes(ax)
     dist, points, groups = _along(dist, feature, NUM_POINTS // 2)
     _draw_fan(ax, points, dist, groups, coverages)
-    legend(ax, None if len(points) == len(dist) else "similar rows pooled")
+    legend(ax, None if len(points) == len(dist) else "similar rows pooled", 5)
     return label(ax, getattr(feature, "name", None) or "feature", target_name(dist))
 
 
@@ -89,7 +89,7 @@ def over_time(
         limits = np.append(ax.get_ylim(), np.quantile(np.ravel(y), [0.01, 0.99]))
         ax.plot(_as_series(times), np.ravel(y), "k.", ms=2, alpha=min(1, 20 / len(dist) ** 0.5), label="observed")
         ax.set_ylim(limits.min(), limits.max())
-    legend(ax, None if len(points) == len(pooled) else "rows of similar times pooled", 5)
+    legend(ax, None if len(points) == len(pooled) else "rows of similar times pooled", 3)
     return label(ax, getattr(times, "name", None) or "time", target_name(dist))
 
 
@@ -101,7 +101,9 @@ def heat_map(dist: Distribution, feature: ArrayLike, ax: Axes | None = None) -> 
     cdf = pd.DataFrame(dist.cdf_grid(edges)).groupby(groups).mean().to_numpy()
     density = (np.diff(cdf) / np.diff(edges)).T
     middles = (edges[:-1] + edges[1:]) / 2
-    mesh = ax.pcolormesh(points, middles, density, cmap="Blues", vmax=np.quantile(density, 0.99), rasterized=True)
+    top = np.quantile(density, 0.98)
+    mesh = ax.pcolormesh(_positions(points), middles, density, cmap="Blues", vmax=top, rasterized=True)
+    _mark_points(ax, points)
     ax.figure.colorbar(mesh, ax=ax, label="density")
     return label(ax, getattr(feature, "name", None) or "feature", target_name(dist))
 
@@ -116,7 +118,7 @@ def _draw_fan(ax: Axes, points: pd.Series, dist: Distribution, groups: np.ndarra
         values = dist.quantile(POOLED_LEVELS)
         quantiles = np.array([np.quantile(values[groups == group], levels) for group in range(len(points))])
     is_ordered = _is_ordered(points)
-    at = points if is_ordered else np.arange(len(points))
+    at = _positions(points)
     for i, coverage in enumerate(widest_first):
         shade = tuple(np.array([0.85, 0.92, 0.98]) - np.array([0.5, 0.35, 0.15]) * i / len(coverages))
         low = quantiles[:, i]
@@ -126,9 +128,20 @@ def _draw_fan(ax: Axes, points: pd.Series, dist: Distribution, groups: np.ndarra
         else:
             ax.bar(at, high - low, 0.7, low, color=shade, label=f"{coverage:.0%}")
     ax.plot(at, quantiles[:, -1], "-" if is_ordered else "o", color="navy", lw=1.3, ms=4, label="median")
-    if not is_ordered:
+    means = pd.Series(dist.mean()).groupby(groups).mean()
+    ax.plot(at, means, "--" if is_ordered else "x", color="C1", lw=1, ms=4, label="mean")
+    _mark_points(ax, points)
+
+
+def _positions(points: pd.Series) -> pd.Series | np.ndarray:
+    return points if _is_ordered(points) else np.arange(len(points))
+
+
+def _mark_points(ax: Axes, points: pd.Series) -> None:
+    if not _is_ordered(points):
         names = [str(point)[:14] for point in points]
-        ax.set_xticks(at, names, parse_math=False, fontsize=min(10, 1000 / (len(names) * max(map(len, names)) * 1.7)))
+        slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if len("".join(names)) > 30 else {}
+        ax.set_xticks(_positions(points), names, parse_math=False, fontsize=9, **slant)
     elif points.dtype.kind == "M":
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
 
@@ -165,8 +178,9 @@ def _is_smooth(dist: Distribution) -> bool:
 
 def _cell_edges(dist: Distribution) -> np.ndarray:
     """For a count, cells hold whole numbers of steps."""
-    typical = np.argsort(dist.quantile(0.5))[len(dist) // 50 : len(dist) - len(dist) // 50]
-    edges = value_grid(dist[typical], 129)
+    low, high = np.quantile(dist.quantile(POOLED_LEVELS), [0.003, 0.99])
+    margin = 0.08 * (high - low) or dist.scales[0]
+    edges = np.linspace(low - margin, high + margin, 129)
     support = dist.supports[0]
     if not support.resolution:
         return edges

@@ -42,6 +42,6 @@ def _figure(draw: Callable[..., object], caption: str) -> str:
     figure = Figure(figsize=(4.8, 4.2), layout="constrained")
     draw(ax=figure.subplots())
     png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=120)
+    figure.savefig(png, bbox_inches="tight", format="png", dpi=120)
     source = "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
     return f'<figure><img src="{source}" alt="{escape(caption)}">{tag("figcaption", caption)}</figure>'

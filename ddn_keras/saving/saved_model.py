@@ -10,6 +10,7 @@ from ddn_keras.data import exposure
 from ddn_keras.data.columns import Category
 from ddn_keras.distributions.tensors import Tensor, Tensors
 from ddn_keras.saving import files
+from ddn_keras.saving.compacting import compact
 from ddn_keras.saving.serving import Chunk, Server, input_keys
 
 
@@ -64,6 +65,7 @@ def write(server: Server, folder: Path) -> None:
     root.resources = list(lookups.values())
     with files.replacing(folder) as draft:
         tf.saved_model.save(root, str(draft), signatures | {"serving_default": signatures["mean"]})
+        compact(draft)
 
 
 def _in_chunks(
