@@ -60,7 +60,13 @@ if not ON_TENSORFLOW:
 EXPORTED = {"saved_model": ("chain", "mdn-pair", "nfn"), "onnx": ("paper", "counts")}  # others are, at release
 
 
-@pytest.fixture(scope="module", params=[pytest.param(n, marks=pytest.mark.xdist_group(n)) for n in CASES])
+def marks(name):
+    """JAX compiles every query, so each change checks it on the two presets only."""
+    is_quick = ON_TENSORFLOW or name in ("paper", "lumpy")
+    return [pytest.mark.xdist_group(name), *([] if is_quick else [pytest.mark.release])]
+
+
+@pytest.fixture(scope="module", params=[pytest.param(name, marks=marks(name)) for name in CASES])
 def case(request):
     data, build, options = CASES[request.param]
     x, y = data(np.random.default_rng(0), 512)

@@ -166,7 +166,7 @@ def _along(
     if not _is_ordered(cells):
         return dist, cells.drop_duplicates(), groups
     if groups.max() >= max(count, keep) and not (cells.is_unique and _is_smooth(dist)):
-        slices = (cells.rank(method="min").to_numpy() - 1) * min(count, len(cells) // 10 + 2) // len(cells)
+        slices = (cells.rank(method="min").to_numpy() - 1) * min(count, len(cells) // 30 + 3) // len(cells)
         groups = pd.factorize(slices)[0]
     return dist, cells.groupby(groups).median(), groups
 
