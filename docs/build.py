@@ -88,13 +88,17 @@ def draw_pictures() -> None:
             pyplot.close("all")
 
 
+def is_log(output: nbformat.NotebookNode) -> bool:
+    return output.get("name") == "stderr" or output.get("text", "").startswith("INFO:")
+
+
 def run_notebook(path: Path) -> nbformat.NotebookNode:
     """With its outputs, but for the backend's logs."""
     with tempfile.TemporaryDirectory() as folder:
         notebook = nbclient.execute(nbformat.read(path, as_version=4), cwd=folder, timeout=900, record_timing=False)
     for cell in notebook.cells:
         if "outputs" in cell:
-            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+            cell.outputs = [output for output in cell.outputs if not is_log(output)]
     return notebook
 
 
