@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from ddn_keras.distributions.families.observed import Interval
+from ddn_keras.ensemble.reach import Reach
 from tests.conftest import fast, padded, plain_group, plain_table, share_inside
 
 pytestmark = plain_group
@@ -59,6 +61,28 @@ def test_means_and_quantiles_stay_sane(seed, target):
     if target is huge_integers:
         ends = model.predict([[0.05, 0.5, 0.5], [0.95, 0.5, 0.5]])
         np.testing.assert_allclose(ends, 1.046e8 * np.exp([0.1, 1.9]), rtol=0.15)
+
+
+def test_a_distant_pile_that_the_features_give_away_is_predicted():
+    def table(rng):
+        x = rng.random((800, 3))
+        is_idle = rng.random(800) < 0.04
+        x[is_idle, 1] -= 2
+        return x, np.where(is_idle, 0, np.round(np.minimum(99 - 40 * x[:, 0] ** 3 + rng.normal(size=800), 99)))
+
+    model = fast().fit(*table(np.random.default_rng(0)))
+    x, y = table(np.random.default_rng(1))
+    dist = model.predict_distribution(x[y == 0])
+    assert dist.pmf(0).mean() > 0.85 and dist.mean().max() < 30
+
+
+def test_how_far_past_a_pile_a_teacher_puts_its_mass_makes_no_difference():
+    lows, highs = np.array([[-1e9, 0.5, 2], [-1, 0.5, 2]])[..., None, None]
+    reach = Reach.of(Interval(lows, highs, highs - lows, 0 * lows, lows == highs))
+    levels = np.array([0.125, 0.375, 0.625, 0.875])
+    near, far = np.array([[[-8, -7, -6, 3]], [[-800, -700, -600, 3]]], float)
+    assert reach.centres(near) == reach.centres(far) == 0
+    np.testing.assert_allclose(reach.drawn_in(far, levels), [[-4.5, -3.5, -2.5, 3]])
 
 
 def test_copies_of_a_row_do_not_narrow_the_answers():

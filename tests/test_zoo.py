@@ -57,7 +57,7 @@ def test_each_saved_model_gives_the_pinned_prediction(name, preset):
     inputs = row.to_dict("list") if preset == "default" else {"x": row.to_numpy()}
     inputs = {key: tf.constant(values, "float64") for key, values in (inputs | {"y": [pinned["y"]]}).items()}
     served = tf.saved_model.load(str(zoo.saved_model_path(name, preset)))
-    assert served.signatures["log_prob"](**inputs)["log_prob"][0] == pytest.approx(pinned["log_prob"], abs=1e-3)
+    assert served.signatures["log_prob"](**inputs)["log_prob"].numpy()[0] == pytest.approx(pinned["log_prob"], abs=1e-3)
 
 
 def test_an_unknown_name_lists_the_known_ones():

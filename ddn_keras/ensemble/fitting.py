@@ -8,15 +8,17 @@ import numpy as np
 import pandas as pd
 
 from ddn_keras.data.reader import Scaled
+from ddn_keras.distributions.families.observed import Interval
 from ddn_keras.distributions.runner import snapshot
 from ddn_keras.ensemble import building, doubts, stacking
 from ddn_keras.ensemble.distilling import Lessons, distil
 from ddn_keras.ensemble.folds import Folds, Rows
 from ddn_keras.ensemble.learners import Examples, Learner, fit_learners
 from ddn_keras.ensemble.mixing import Mixer
+from ddn_keras.ensemble.reach import Reach, latent_values
 from ddn_keras.ensemble.recipes import Plan, Recipe, choose_plan
 from ddn_keras.ensemble.screening import screen_folds
-from ddn_keras.ensemble.teachers import Teachers, latent_values
+from ddn_keras.ensemble.teachers import Teachers
 from ddn_keras.ensemble.training import Session, train
 from ddn_keras.ensemble.training_set import TrainingSet
 from ddn_keras.models import AdaptiveDDN, held_out
@@ -97,7 +99,8 @@ def _train(
     moving = model.head.moving_grid.reshape(-1, len(folds)).min(axis=1)
     cuts = np.array(model.head.target_links.cuts)
     shares = np.full(len(moving), 1 / len(moving))
-    return Trained(Teachers(examiner, snapshot(model.weights), cuts, shares, moving), checked, history)
+    reach = Reach.of(_seen(model, data.rows))
+    return Trained(Teachers(examiner, snapshot(model.weights), cuts, reach, shares, moving), checked, history)
 
 
 def _fit_learners(
@@ -105,7 +108,7 @@ def _fit_learners(
 ) -> tuple[list[Learner], float]:
     """Also the best one's error on held-out rows, as a share of the target's spread."""
     rows = data.rows
-    z = latent_values(held_out.to_latents(model.head, rows.labels.scaled(model.scalings())).seen)
+    z = latent_values(_seen(model, rows))[:, 0]
     examples = Examples(rows.x, z, folds.trains_on(rows))
     learners = fit_learners(plan.learners, examples, gains.mean(axis=0), rows.labels.weights, rng)
     positions, owners = folds.held_out(rows, data.is_validated, rng)
@@ -134,6 +137,10 @@ def _measure_drift(
         elapsed = data.times[later] - data.last_early_time
         rows = _questions(model, data.rows, later, probe)
         data.encoding.drift = doubts.measure_drift(data.time, teachers, rows, elapsed)
+
+
+def _seen(model: AdaptiveDDN, rows: Rows) -> Interval:
+    return held_out.to_latents(model.head, rows.labels.scaled(model.scalings())).seen
 
 
 def _observer(model: AdaptiveDDN, data: TrainingSet) -> Observe | None:

@@ -140,8 +140,10 @@ def _positions(points: pd.Series) -> pd.Series | np.ndarray:
 def _mark_points(ax: Axes, points: pd.Series) -> None:
     if not _is_ordered(points):
         names = [str(point)[:14] for point in points]
-        slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if len("".join(names)) > 30 else {}
-        ax.set_xticks(_positions(points), names, parse_math=False, fontsize=9, **slant)
+        ax.set_xticks(_positions(points), names, parse_math=False, fontsize=9)
+        if len("".join(names)) > 30:
+            for label in ax.get_xticklabels():
+                label.set(rotation=45, ha="right", rotation_mode="anchor")
     elif points.dtype.kind == "M":
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
 
