@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from ddn_keras.distributions import Distribution, recognition
 from ddn_keras.distributions.families.histogram import Histogram, bin_shares
 from ddn_keras.distributions.families.joint import Family
-from ddn_keras.distributions.families.latent import add_variance, latent, loosen
+from ddn_keras.distributions.families.latent import add_variance, latent, loosen, split_grid
 from ddn_keras.distributions.families.logistic import Tails, TruncatedLogistic
 from ddn_keras.distributions.families.mixture import mix
 from ddn_keras.distributions.families.observed import Interval, Latents, Observed
@@ -35,6 +35,7 @@ LEAST_MASS = 1e-18
 STRAY_ROOM = 1.1  # in the logistic's scales: how far into the outermost bin an exact target may lie
 PILE_ROOM = -2.0  # a pile on a bound needs several bins, as the decoder's heights are smooth
 OVERSHOOT_COST = 4.0
+WIDE_LOG_SCALE = 1.0  # a logistic with three times the spread of the warped targets
 
 
 class RowLosses(NamedTuple):
@@ -246,7 +247,7 @@ class DensityHead(keras.Layer):
         smooth = ops.mean(members.base.log_mass(seen.low, seen.high, seen.width) + seen.log_factor, axis=-1)
         heights = self._log_heights(members, seen)
         overshoot = _overshoot(cast(TruncatedLogistic, members.base), seen, self.num_bins)
-        placing = latents.grid_weights * (smooth - overshoot)
+        placing = latents.grid_weights * (smooth - overshoot) - _sprawl(parameters)
         loss = -ops.sum(placing + sum(heights) / len(heights), axis=-1)
         units = ops.cast(seen.is_density[..., 0], "float32") * ops.log(self.target_links.scaler.terms[0, 1])
         log_likelihood = ops.sum(smooth + heights[0] - units, axis=-1)
@@ -363,6 +364,14 @@ def _overshoot(base: TruncatedLogistic, seen: Interval, num_bins: int) -> Tensor
     below = -high - ops.relu(-base.end)
     reach = float(np.log(num_bins)) + ops.where(seen.width < FAR / 2, STRAY_ROOM, PILE_ROOM)
     return OVERSHOOT_COST * ops.mean(ops.relu(ops.maximum(above, below) - reach), axis=-1)
+
+
+def _sprawl(parameters: Tensor) -> Tensor:
+    """A cost for a logistic that is far wider than all the targets together.
+
+    A row in a distant pile gets half its mass there by widening without end, and after that hardly moves towards it.
+    """
+    return ops.square(ops.relu(split_grid(parameters)[0][..., 1] - WIDE_LOG_SCALE))
 
 
 def _as_supports(supports: Sequence[Support | dict]) -> tuple[Support, ...]:

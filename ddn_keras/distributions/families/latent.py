@@ -15,13 +15,18 @@ INITIAL_LOG_SCALE = -0.5  # a logistic of about unit variance
 
 def latent(parameters: Tensor, cuts: Tensor | None, tails: Tails, log_widening: Tensor = 0.0) -> Histogram:
     """`cuts` truncate it. They are `(2,)`, or `(targets, 2)` if the last batch axis of `parameters` is the targets'."""
-    # Split with the rows last, as the network joined them: the gradient of a plain slice is slow.
-    parts = ops.split(ops.moveaxis(parameters, 1, -1), [2], axis=-2)
-    grid, log_masses = (ops.moveaxis(part, -1, 1) for part in parts)
+    grid, log_masses = split_grid(parameters)
     log_scale = ops.clip(grid[..., 1:] + log_widening + INITIAL_LOG_SCALE, *LOG_SCALE_RANGE)
     logistic = Logistic(grid[..., :1], log_scale, tails)
     base = logistic if cuts is None else TruncatedLogistic(logistic, cuts[..., :1], cuts[..., 1:])
     return Histogram(base, log_masses)
+
+
+def split_grid(parameters: Tensor) -> list[Tensor]:
+    """`loc` and `log(scale)`, and then the log-masses."""
+    # Split with the rows last, as the network joined them: the gradient of a plain slice is slow.
+    parts = ops.split(ops.moveaxis(parameters, 1, -1), [2], axis=-2)
+    return [ops.moveaxis(part, -1, 1) for part in parts]
 
 
 def add_variance(parameters: Tensor, variance: Tensor, cuts: Tensor | None, tails: Tails) -> Tensor:
