@@ -15,6 +15,7 @@ from ddn_keras import DDNRegressor
 
 MODELS = ["tabpfn_2.5", "realtabpfn_2.5", "tabicl"]
 FLATTERED = ("pol", 5000)  # the study blurs its point masses, and an exact CDF does not
+PAIRED = ["CRPS over `standard`'s, on the same rows", "time over `standard`'s"]
 
 
 def measure(folder: Path, quality: str, rows: int, table: str, seed: int) -> trials.Row:
@@ -40,8 +41,14 @@ def report(results: pd.DataFrame, published: dict[str, trials.Row]) -> None:
         counts = {table: f" ({n} of {entries[table]['repetitions']})" for table, n in by_table.size().items()}
         cells = ratios.map("{:.2f}".format) + pd.Series(counts)
         cells["geometric mean"] = f"{suite.geometric_mean(ratios):.3f}"
+        if quality != "standard":
+            standard = results[results.quality == "standard"]
+            pairs = own.merge(standard, on=["rows", "table", "seed"], suffixes=("", "_standard"))
+            cells[PAIRED[0]] = f"{suite.geometric_mean(pairs.crps / pairs.crps_standard):.3f}"
+            cells[PAIRED[1]] = f"{suite.geometric_mean(pairs.seconds / pairs.seconds_standard):.1f}"
         columns[f"{rows:,} rows, {quality}"] = cells
-    publish(DOCS / "accuracy.md", "foundation", pd.DataFrame(columns).reindex([*published, "geometric mean"]))
+    table = pd.DataFrame(columns).reindex([*published, "geometric mean", *PAIRED])
+    publish(DOCS / "accuracy.md", "foundation", table.dropna(how="all"))
 
 
 def main() -> None:
