@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.special import logit
 
 from ddn_keras.distributions import region
-from ddn_keras.distributions.families.joint import NUM_NODES, Family, marginals
+from ddn_keras.distributions.families.joint import MARGINAL_COMPONENTS, NUM_NODES, Family, marginals
 from ddn_keras.distributions.families.univariate import Cells, Univariate, mass_between
 from ddn_keras.distributions.region import IntervalRegion, Region
 from ddn_keras.distributions.runner import Runner
@@ -259,6 +259,7 @@ class Distribution:
         if points is not None:
             self._check_size(points.shape[1])
         hidden = 0 if method in ("log_prob", "tails", "invert", "draw") else NUM_NODES
+        hidden += MARGINAL_COMPONENTS if target else 0
         return self._runner.run((method, target), query, self._state, self._rows, points, hidden)
 
     def _ask_marginals(self, key: str, ask: Callable[..., Tensors], points: np.ndarray | None = None) -> Tensors:
@@ -273,6 +274,7 @@ class Distribution:
         if points is not None:
             self._check_size(points.shape[1] * self.num_targets)
         hidden = NUM_NODES if points is None else 0
+        hidden += MARGINAL_COMPONENTS * (bool(target) or self.num_targets - 1)  # those of every later target
         return self._runner.run(("each", key, target), query, self._state, self._rows, points, hidden)
 
     def _moment(self, method: str) -> np.ndarray:

@@ -58,8 +58,9 @@ class ChainHead(DensityHead):
 
         def parameters(target: int, earlier: list[Tensor]) -> Tensor:
             known = ops.zeros((1, 1, 1, self.num_targets))
-            for link, value, position in zip(links, earlier, np.eye(self.num_targets), strict=False):
-                known += link.feature(value)[..., None] * constant(position)
+            if earlier:
+                later = [ops.zeros_like(earlier[0])] * (self.num_targets - len(earlier))
+                known = ops.stack(earlier + later, axis=-1)
             own, _ = self._condition(context, known, np.array([target]), training=False)
             return self.widened(own, target, variance)
 

@@ -15,6 +15,7 @@ from ddn_keras.distributions.tensors import Tensor, Tensors
 from ddn_keras.models.graph import DensityGraph
 
 MAX_STORED_PARAMETERS = 2**23  # past this many, a distribution keeps its rows' features instead
+MIN_COMPILED_CHAIN = 2**28  # floats: a network for each target compiles slowly, and XLA saves only a third of its time
 
 # `outputs` goes from features to parameters, `parameters` on to a family, and `features` all the way.
 Stage = Literal["outputs", "parameters", "features"]
@@ -77,6 +78,9 @@ def _runner(model: DensityGraph, stage: Stage, jit_compile: bool) -> Runner:
         row_cost = 4 * int(np.prod(own.output.shape[1:])) if stage == "parameters" else own.row_cost()
         recipe = (_runner, (own, stage, jit_compile))
         prepare = network if stage == "outputs" else family
-        return Runner(prepare, _variables(own, stage), jit_compile, row_cost, own.point_cost, recipe)
+        runner = Runner(prepare, _variables(own, stage), jit_compile, row_cost, own.point_cost, recipe)
+        if own.num_targets > 2 and stage != "outputs":
+            runner.min_compiled_floats = MIN_COMPILED_CHAIN
+        return runner
 
     return shared(model, f"{stage}, {jit_compile}", make)

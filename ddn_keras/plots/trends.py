@@ -142,8 +142,8 @@ def _mark_points(ax: Axes, points: pd.Series) -> None:
         names = [str(point)[:14] for point in points]
         ax.set_xticks(_positions(points), names, parse_math=False, fontsize=9)
         if len("".join(names)) > 30:
-            for label in ax.get_xticklabels():
-                label.set(rotation=45, ha="right", rotation_mode="anchor")
+            for text in ax.get_xticklabels():
+                text.set(rotation=45, ha="right", rotation_mode="anchor")
     elif points.dtype.kind == "M":
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
 

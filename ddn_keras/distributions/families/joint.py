@@ -1,8 +1,10 @@
 """Families of distributions over several targets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from keras import ops
@@ -99,12 +101,21 @@ class Histogram2D(Joint):
         return self.base.invert(constant(grid)) + ops.zeros_like(self.flat[..., None]), ops.exp(self.flat)
 
 
+class Step(NamedTuple):
+    """One target's distribution given draws of the earlier ones, and its own draws, `(members, rows, points)`."""
+
+    parameters: Tensor
+    conditional: Univariate
+    value: Tensor
+
+
 @dataclass
 class Chain(Joint):
     """A mixture, over members, of `p(y_1) p(y_2 | y_1) ... p(y_d | y_1 ... y_d-1)`.
 
     `parameters(j, earlier)` gives those of target `j`, as `(members, rows, points, size)`, from a list of
-    the earlier targets' values. `latent(j, parameters)` makes the distribution that `links[j]` observes.
+    the earlier targets as `Link.feature` gives them. `latent(j, parameters)` makes the distribution that `links[j]`
+    observes.
     """
 
     parameters: Callable[[int, list[Tensor]], Tensor]
@@ -117,17 +128,18 @@ class Chain(Joint):
 
     def log_prob(self, y: Tensor) -> Tensor:
         values = ops.unstack(y[None], self.num_targets, axis=-1)
-        terms = (self._conditional(values[:j]).log_prob(values[j][..., None]) for j in range(self.num_targets))
+        known = [link.feature(value) for link, value in zip(self.links, values, strict=True)]
+        terms = (self._conditional(known[:j]).log_prob(values[j][..., None]) for j in range(self.num_targets))
         return ops.logsumexp(self.log_weights + sum(term[..., 0] for term in terms), axis=0)
 
     def draw(self, noise: Tensor) -> Tensor:
-        draws = ops.stack(self._draw_members(noise[None], self.num_targets), axis=-1)
+        draws = ops.stack([step.value for step in self._walk(noise[None])], axis=-1)
         return pick(draws, self.log_weights[..., None], noise[..., -1:] + ops.zeros_like(draws[0, ..., :1]))
 
     def nodes(self) -> tuple[Tensor, Tensor]:
         """Each member draws its own share of them."""
         noise, log_weights = self._share_out(max(NUM_NODES // self.log_weights.shape[0], 16))
-        draws = ops.stack(self._draw_members(noise, self.num_targets), axis=-1)
+        draws = ops.stack([step.value for step in self._walk(noise)], axis=-1)
         points = ops.reshape(ops.swapaxes(draws, 0, 1), (-1, log_weights.shape[0], self.num_targets))
         return points, ops.exp(log_weights) + ops.zeros_like(points[..., 0])
 
@@ -136,34 +148,27 @@ class Chain(Joint):
         if self.log_weights.shape[0] > 1:
             return super().cells()
         noise, log_weights = self._share_out(LONE_NODES)
-        values: list[Tensor] = []
-        log_height = 0.0
-        for target in range(self.num_targets):
-            conditional = self._conditional(values)
-            drawn = conditional.invert(noise[..., target : target + 1])
-            log_height += conditional.log_prob(drawn)[0, ..., 0]
-            values.append(drawn[..., 0])
-        points = ops.stack(values, axis=-1)[0]
+        steps = list(self._walk(noise))
+        log_height = sum(step.conditional.log_prob(step.value[..., None])[0, ..., 0] for step in steps)
+        points = ops.stack([step.value for step in steps], axis=-1)[0]
         return Cells(points, points, points, ops.exp(log_weights) + ops.zeros_like(log_height), log_height)
 
     def marginal(self, target: int) -> Univariate:
         """Exact for the first target. A later one mixes its conditionals over even draws of the earlier ones."""
         noise, log_weights = self._share_out(self._draws_for_marginals() if target else 1)
-        return self._mix_conditionals(self._draw_members(noise, target), log_weights)
+        step = next(islice(self._walk(noise), target, None))
+        return self._mix_conditionals(target, step.parameters, log_weights)
 
     def marginals(self) -> list[Univariate]:
         """They share one chain of draws, so the work grows with the targets and not with their square."""
         noise, log_weights = self._share_out(self._draws_for_marginals())
-        draws = self._draw_members(noise, self.num_targets - 1)
-        later = [self._mix_conditionals(draws[:target], log_weights) for target in range(1, self.num_targets)]
-        return [self.marginal(0), *later]
+        later = islice(enumerate(self._walk(noise)), 1, None)
+        return [self.marginal(0), *(self._mix_conditionals(j, step.parameters, log_weights) for j, step in later)]
 
     def _draws_for_marginals(self) -> int:
         return max(MARGINAL_COMPONENTS // self.log_weights.shape[0], 16)
 
-    def _mix_conditionals(self, earlier: list[Tensor], log_weights: Tensor) -> Univariate:
-        target = len(earlier)
-        parameters = self.parameters(target, earlier)
+    def _mix_conditionals(self, target: int, parameters: Tensor, log_weights: Tensor) -> Univariate:
         components = ops.reshape(ops.swapaxes(parameters, 1, 2), (log_weights.shape[0], -1, parameters.shape[-1]))
         return Observed(mix(self.latent(target, components), log_weights[:, None, None]), self.links[target])
 
@@ -178,8 +183,12 @@ class Chain(Joint):
         target = len(earlier)
         return Observed(self.latent(target, self.parameters(target, earlier)), self.links[target])
 
-    def _draw_members(self, noise: Tensor, count: int) -> list[Tensor]:
-        values: list[Tensor] = []
-        for target in range(count):
-            values.append(self._conditional(values).invert(noise[..., target : target + 1])[..., 0])
-        return values
+    def _walk(self, noise: Tensor) -> Iterator[Step]:
+        """Each member draws one target after another."""
+        known: list[Tensor] = []
+        for target, link in enumerate(self.links):
+            parameters = self.parameters(target, known)
+            conditional = Observed(self.latent(target, parameters), link)
+            value = conditional.invert(noise[..., target : target + 1])[..., 0]
+            yield Step(parameters, conditional, value)
+            known.append(link.feature(value))
