@@ -47,8 +47,10 @@ def test_counts_scale_with_exposure():
     for years in (0.05, 1, 5):
         dist = model.predict_distribution(test, exposure=years)
         assert dist.mean().sum() == pytest.approx(years * rate.sum(), rel=0.05)
-        assert dist.pmf(0).mean() == pytest.approx(np.exp(-years * rate).mean(), abs=0.05)
-        assert dist.std().mean() == pytest.approx(np.sqrt(years * rate).mean(), rel=0.35)
+        assert dist.pmf(0).mean() == pytest.approx(np.exp(-years * rate).mean(), abs=0.03)
+        assert dist.std().mean() == pytest.approx(np.sqrt(years * rate).mean(), rel=0.2)
+    years = np.geomspace(1e-3, 1e3, 16)
+    np.testing.assert_allclose(model.predict(test, exposure=years), years * model.predict(test, exposure=1), rtol=1e-3)
     with pytest.raises(ValueError, match="needs one"):
         model.predict(test)
 
@@ -62,8 +64,8 @@ def test_amounts_scale_with_exposure(priced):
     for years in (0.05, 5):
         dist = model.predict_distribution(test, exposure=years)
         np.testing.assert_allclose(dist.mean(), years * yearly, rtol=1e-3)
-        assert dist.pmf(0).mean() == pytest.approx(np.exp(-years * rate).mean(), abs=0.05)
-        assert dist.std().mean() == pytest.approx(np.sqrt(1.5e6 * years * rate).mean(), rel=0.4)
+        assert dist.pmf(0).mean() == pytest.approx(np.exp(-years * rate).mean(), abs=0.03)
+        assert dist.std().mean() == pytest.approx(np.sqrt(1.5e6 * years * rate).mean(), rel=0.3)
     np.testing.assert_allclose(model.predict(test, exposure=1000), 1000 * yearly, rtol=1e-3)
     assert model.predict(test, exposure=0).max() < 1e-3
 

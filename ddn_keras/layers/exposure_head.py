@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from ddn_keras.distributions.families.observed import Observed
-from ddn_keras.distributions.tensors import Tensor, safe_log
+from ddn_keras.distributions.tensors import Tensor, constant, safe_log
 from ddn_keras.layers.arguments import Shape
 from ddn_keras.layers.density_head import DensityHead
 from ddn_keras.layers.member_dense import MemberDense
@@ -17,6 +17,7 @@ from ddn_keras.layers.rising_network import RisingNetwork
 
 MEAN_WEIGHT = 3.0  # of the mean's loss, beside the likelihood
 COMMON_ZEROS = 0.2  # with fewer zeros than this share, even a small total may be of many events
+BEND_LEVELS = np.arange(-4.0, 4.5)
 MAX_ITERATIONS = 40
 TOLERANCE = 3e-6  # of the log of the mean
 REACH = 25.0  # how far from the wanted mean's log the level may be
@@ -35,6 +36,7 @@ class ExposureHead(MonotoneHead):
         parts = DensityHead.make_parts(self)
         parts["moves"] = RisingNetwork(1 + NUM_STEPS, 1, self.members)
         parts["rate"] = MemberDense(2, self.members, gain=0.0, dtype="float32")
+        parts["bends"] = MemberDense(NUM_STEPS, self.members, gain=0.0, dtype="float32")
         if self.num_rising > 1:
             parts["rising_rate"] = RisingNetwork(1, self.num_rising - 1, self.members)
         return parts
@@ -44,6 +46,7 @@ class ExposureHead(MonotoneHead):
         for name in ("rate", "rising_rate"):
             if name in self.parts:
                 self.parts[name].build((self.members, None, self.width))
+        self.parts["bends"].build((self.members, None, len(BEND_LEVELS)))
         # The log of the scaled mean at level 0. `level` is relative to it, so that it is near zero too.
         fixed = partial(self.add_weight, (), "zeros", "float32", trainable=False, autocast=False)
         self.log_unit = fixed(name="log_unit")
@@ -61,8 +64,14 @@ class ExposureHead(MonotoneHead):
 
     def level(self, context: Tensor, rising: Tensor) -> Tensor:
         """`(1, rows, 1)`."""
-        level = self.parts["rate"](context)[..., :1] + rising[..., -1:]
+        level = self._plain_level(context, rising)
         return level + self.parts["rising_rate"](context, rising[..., :-1]) if self.num_rising > 1 else level
+
+    def bent(self, parameters: Tensor, context: Tensor, rising: Tensor) -> Tensor:
+        """Lets the shape follow the exposure freely. Moving mass upwards alone would leave it too wide."""
+        level = ops.stop_gradient(self._plain_level(context, rising))
+        steps = self.parts["bends"](ops.tanh(level - constant(BEND_LEVELS))) / 2
+        return self.moved(parameters, ops.concatenate([ops.zeros_like(level), steps], axis=-1))
 
     def at_level(self, parameters: Tensor, context: Tensor, level: Tensor) -> Tensor:
         """The grid follows the mean down to `lowest_level`. Below that, events get rarer but no smaller."""
@@ -76,7 +85,7 @@ class ExposureHead(MonotoneHead):
 
     def family(self, outputs: Tensor, variance: Tensor = None) -> Observed:
         parameters, context, rising = self.unpack(outputs)
-        parameters = self.widened(parameters, 0, variance)
+        parameters = self.widened(self.bent(parameters, context, rising), 0, variance)
         wanted = self.level(context, rising)
 
         def at(level: Tensor) -> Observed:
@@ -86,12 +95,17 @@ class ExposureHead(MonotoneHead):
 
     def given_earlier(self, outputs: Tensor, known: Tensor, training: bool) -> tuple[Tensor, Tensor]:
         parameters, context, rising = self.unpack(outputs)
+        parameters = self.bent(parameters, context, rising)
         return self.at_level(parameters, context, ops.stop_gradient(self.level(context, rising)))[:, :, None], 0.0
 
     def loss_of_mean(self, outputs: Tensor, means: Tensor) -> Tensor:
         """The gamma deviance, which is least at the true mean, whatever the shape of the distribution."""
         log_mean = self.level(*self.unpack(outputs)[1:]) + self.log_unit
         return MEAN_WEIGHT * (log_mean + means * ops.exp(-log_mean))[..., 0]
+
+    def _plain_level(self, context: Tensor, rising: Tensor) -> Tensor:
+        """The part of `level` that no monotone feature changes."""
+        return self.parts["rate"](context)[..., :1] + rising[..., -1:]
 
 
 def _find_root(miss_at: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
