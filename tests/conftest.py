@@ -23,6 +23,7 @@ os.environ["XLA_FLAGS"] = (
     f"--xla_backend_extra_options={runtime.QUICK_COMPILING} --xla_backend_optimization_level=1 "
     "--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1"
 )
+keras.config.disable_traceback_filtering()
 gc.freeze()
 gc.set_threshold(100_000)
 
@@ -106,6 +107,7 @@ def quick_first_calls():
 
         return call
 
+    tf.debugging.disable_traceback_filtering()
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(runner, "compile_function", compile_if_asked)

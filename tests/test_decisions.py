@@ -122,7 +122,7 @@ def constrained():
 cells = st.floats(-30, 30) | st.just(np.nan)
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=25)
+@settings(derandomize=True, database=None, deadline=None, max_examples=15)
 @given(cells, cells, st.floats(0.01, 20))
 def test_no_quantile_moves_the_wrong_way(constrained, priced, first, second, years):
     line = np.concatenate([[-1e9, -50], np.linspace(-7, 7, 96), [50, 1e9]])

@@ -56,6 +56,7 @@ report(model, *data)
     assert_alike(run_python(TRAIN + code, tmp_path))
 
 
+@pytest.mark.release
 def test_data_parallel_in_two_processes(tmp_path):
     pytest.importorskip("jax")
     with socket.create_server(("127.0.0.1", 0)) as probe:

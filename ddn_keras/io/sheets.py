@@ -117,7 +117,8 @@ def _read_workbook(path: Path) -> Iterator[tuple[pyarrow.Table, str]]:
             visible = [sheet.name for sheet in file.book.sheets() if sheet.visibility == 0]
         else:
             visible = [sheet.title for sheet in file.book.worksheets if sheet.sheet_state == "visible"]
-        sheet = file.parse(visible[0] if visible else 0, header=None, dtype=str, keep_default_na=False).fillna("")
+        first = visible[0] if visible else 0
+        sheet = pd.read_excel(file, first, header=None, dtype=str, keep_default_na=False).fillna("")
     yield pyarrow.table({str(i): pyarrow.array(text, "large_string") for i, text in sheet.items()}), ""
 
 
