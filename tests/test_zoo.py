@@ -43,8 +43,7 @@ def test_the_card_gives_the_scores_of_the_shipped_weights(name, preset):
     test = held_out(name, table)
     dist, y = model.predict_distribution(table.x[test]), pd.DataFrame(table.y[test])
     assert -metrics.log_likelihood(dist, y) == pytest.approx(card["nll"], abs=2e-3)
-    for target in y:
-        own = metrics.summary(dist.marginal(target), y[target])["targets"][target]
+    for target, own in metrics.summary(dist, y)["targets"].items():
         assert own == pytest.approx(card["targets"][target], rel=0.01)
 
 
