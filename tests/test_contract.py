@@ -194,6 +194,11 @@ def test_the_export_agrees(case, format, tmp_path, request):
     if case.name not in EXPORTED[format] and not request.config.getoption("--release"):
         pytest.skip("run with --release")
     path = tmp_path / ("model.onnx" if format == "onnx" else "export")
+    if format == "onnx" and case.name.startswith(("mdn", "nfn")):
+        with pytest.raises(ValueError, match="export this model as a SavedModel"):
+            case.model.export(path)
+        assert not path.exists()
+        return
     case.model.export(path)
     served = onnxruntime.InferenceSession(path) if format == "onnx" else tf.saved_model.load(str(path))
 

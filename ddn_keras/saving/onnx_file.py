@@ -54,7 +54,8 @@ def write(server: Server, path: Path) -> None:
         try:
             onnx.checker.check_model(model)
         except onnx.checker.ValidationError as error:
-            raise ValueError(f"This model has an operation that ONNX lacks: {str(error).splitlines()[0]}") from error
+            cause = str(error).splitlines()[0]
+            raise ValueError(f"ONNX lacks an operation, so export this model as a SavedModel. {cause}") from error
         onnx.save(model, draft)
 
 
