@@ -40,7 +40,8 @@ def report(results: pd.DataFrame, published: dict[str, trials.Row]) -> None:
         ratios = by_table.mean() / best
         counts = {table: f" ({n} of {entries[table]['repetitions']})" for table, n in by_table.size().items()}
         cells = ratios.map("{:.2f}".format) + pd.Series(counts)
-        cells["geometric mean"] = f"{suite.geometric_mean(ratios):.3f}"
+        if all(n == entries[table]["repetitions"] for table, n in by_table.size().items()):
+            cells["geometric mean"] = f"{suite.geometric_mean(ratios):.3f}"
         if quality != "standard":
             standard = results[results.quality == "standard"]
             pairs = own.merge(standard, on=["rows", "table", "seed"], suffixes=("", "_standard"))
