@@ -61,7 +61,7 @@ EXPORTED = {"saved_model": ("chain", "mdn-pair", "nfn"), "onnx": ("paper", "coun
 
 
 def marks(name):
-    """JAX compiles every query, so each change checks it on the two presets only."""
+    """JAX compiles every query, so each change checks it on the two presets only. The slowest baseline waits too."""
     is_quick = name != "nfn-pair" if ON_TENSORFLOW else name in ("paper", "lumpy")
     return [pytest.mark.xdist_group(name), *([] if is_quick else [pytest.mark.release])]
 
@@ -94,9 +94,9 @@ def test_training_lowers_the_loss(case):
 
 
 def test_logged_nll_is_in_the_targets_units(case):
-    x, y, _ = case.model.reader().batch(case.x[:ROWS], case.y[:ROWS])
-    case.model.reset_metrics()
     if ON_TENSORFLOW:
+        x, y, _ = case.model.reader().batch(case.x[:ROWS], case.y[:ROWS])
+        case.model.reset_metrics()
         case.model.compute_loss(x, y, case.model(x), training=False)  # as `evaluate` does, but with nothing to trace
     else:
         case.model.evaluate(case.x[:ROWS], case.y[:ROWS], verbose=0)
